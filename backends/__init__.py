@@ -1,0 +1,69 @@
+"""The array-API shim: one object per framework, which supplies primitives and no algorithms."""
+
+import functools
+import importlib
+import sys
+from typing import Any
+
+import numpy as np
+
+from linreg.backends.base import Backend, BackendUnavailableError, compiled
+from linreg.backends.numpy import NumpyBackend
+from linreg.backends.rows import Frame, Gradient, Gram, Rows, Units
+from linreg.backends.trees import Array
+
+__all__ = [
+    "NAMES",
+    "NUMPY",
+    "Array",
+    "Backend",
+    "BackendUnavailableError",
+    "Frame",
+    "Gradient",
+    "Gram",
+    "Rows",
+    "Units",
+    "compiled",
+    "get",
+    "of",
+]
+
+NAMES = ("numpy", "cupy", "jax")
+NUMPY = NumpyBackend()
+_PACKAGES = {"cupy": "cupy-cuda12x or cupy-cuda13x, to match your driver", "jax": "jax"}
+
+
+def get(name: str) -> Backend:
+    """The backend of this name, importing its framework if need be."""
+    if name not in NAMES:
+        raise ValueError(f"backend={name!r} is unknown. Choose one of {', '.join(NAMES)}.")
+    return NUMPY if name == "numpy" else _load(name)
+
+
+def of(array: Any) -> Backend | None:
+    """The backend that owns `array`, or None for a list, a frame or another plain value."""
+    if isinstance(array, np.ndarray):
+        return NUMPY
+    for name, kind in (("jax", "Array"), ("cupy", "ndarray")):
+        if isinstance(array, getattr(sys.modules.get(name), kind, ())):
+            return _load(name)
+    if hasattr(array, "__array_namespace__") and not isinstance(array, np.generic):
+        return _portable(array.__array_namespace__(), array.device)
+    return None
+
+
+@functools.cache
+def _load(name: str) -> Backend:
+    try:
+        module = importlib.import_module(f"linreg.backends.{name}")
+    except ImportError as error:
+        raise BackendUnavailableError(
+            f"The {name} backend cannot be imported ({error}). Install {_PACKAGES[name]}."
+        ) from error
+    backend: Backend = getattr(module, f"{name.capitalize()}Backend")()
+    return backend
+
+
+@functools.cache
+def _portable(xp: Any, device: Any) -> Backend:
+    return Backend(xp.__name__, xp, device)

@@ -1,0 +1,125 @@
+"""Decide when the numba kernels are worth running, and spread them over threads."""
+
+import functools
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from linreg.backends import threads
+from linreg.backends.rows import Frame, Gradient, Rows
+from linreg.backends.trees import Array, member_count, merge_pairwise
+
+LOAD_SIZE = 2**22
+"""A pass over fewer entries never imports numba, which takes half a second even when cached."""
+USE_SIZE = 2**14
+"""Once they are loaded, the kernels repay their launch from about this many entries."""
+_KERNELS = "linreg.backends.cpu_kernels"
+_TASK_SIZE = 2**20
+_TASK_ROWS = 2**16  # bounds the length of a running sum, and so its rounding error
+_NO_WEIGHTS = np.empty((1, 0))
+
+
+@functools.cache
+def _has_numba() -> bool:
+    return importlib.util.find_spec("numba") is not None
+
+
+def applies(rows: Rows, frame: Frame) -> bool:
+    X = rows.X
+    if X.size < USE_SIZE or frame.units is not None or X.dtype not in (np.float32, np.float64):
+        return False
+    return _KERNELS in sys.modules or (X.size >= LOAD_SIZE and _has_numba())
+
+
+def expect(entries: int) -> None:
+    """Load the kernels if a job of this size, done in parts, will repay it."""
+    if entries >= LOAD_SIZE and _has_numba():
+        importlib.import_module(_KERNELS)
+
+
+def tile_rows(rows: Rows) -> int:
+    return 64 if rows.width < 256 else 128
+
+
+def gram(rows: Rows, frame: Frame, *, single: bool) -> Array:
+    """[Z, Y]ᵀ[Z, Y]. In a batch the members are adjacent in memory, which suits tiny matrices."""
+    kernels, width = importlib.import_module(_KERNELS), rows.width
+    dtype = np.dtype(np.float32 if single else np.float64)
+    lanes = 64 // dtype.itemsize
+    padded = (-(-width // lanes) | 1) * lanes  # an odd number of cache lines avoids conflicts
+    data = _arguments(rows, frame)
+
+    def run(first: int, count: int, start: int, stop: int) -> Array:
+        out = np.empty((width, width, count))
+        tile, total = _aligned((tile_rows(rows), padded), dtype), _aligned((padded, padded), float)
+        kernels.gram(*data, first, start, stop, tile, total, out)
+        return out.transpose(2, 0, 1)
+
+    return _spread(run, rows, member_count(data), least_rows=8 * width)
+
+
+def gradient(rows: Rows, frame: Frame, theta: Array) -> Gradient:
+    kernels, q, k = importlib.import_module(_KERNELS), 1 + rows.p, theta.shape[-1]
+    data = _arguments(rows, frame)
+    by_target = _read_only(np.ascontiguousarray(theta.mT).reshape(-1, k, q))
+
+    def run(first: int, count: int, start: int, stop: int) -> Array:
+        out = np.zeros((count, k, q + 1))
+        kernels.gradient(*data, first, start, stop, by_target, out)
+        return out
+
+    sums = _spread(run, rows, member_count((*data, by_target)), least_rows=1).mT
+    return Gradient(sums[..., :q, :], sums[..., q:, :])
+
+
+def _spread(run: Callable[..., Array], rows: Rows, members: int, least_rows: int) -> Array:
+    """Sum `run(first, count, start, stop)` over tasks of whole members, or of rows of one."""
+    height = min(_TASK_ROWS, max(_TASK_SIZE // rows.width, least_rows, rows.n // 16))
+    pieces = -(-rows.n // height)
+    height = -(-rows.n // (pieces + pieces % 2 * (pieces > 1)))  # an even count shares out better
+    group = max(1, _TASK_SIZE // (rows.width * rows.n))
+
+    def over_rows(first: int) -> Array:
+        def piece(start: int) -> Array:
+            return run(first, min(group, members - first), start, min(start + height, rows.n))
+
+        starts = range(0, rows.n, height)
+        return threads.run(piece, starts, functools.partial(merge_pairwise, np.add))
+
+    if members <= group:
+        return over_rows(0) if rows.batched else over_rows(0)[0]
+    return threads.run(over_rows, range(0, members, group), lambda parts: np.concat(list(parts)))
+
+
+def _arguments(rows: Rows, frame: Frame) -> tuple[Any, ...]:
+    """Only X's dtype and layout vary, since each combination is compiled anew."""
+
+    def plain(array: Array, *shape: int) -> Array:
+        return _read_only(np.ascontiguousarray(array, np.float64).reshape(-1, *shape))
+
+    return (
+        _read_only(rows.X if rows.batched else rows.X[None]),
+        _read_only(np.empty((1, 0, 0))) if rows.Y is None else plain(rows.Y, rows.n, rows.k),
+        _read_only(_NO_WEIGHTS) if rows.weights is None else plain(rows.weights, rows.n),
+        plain(frame.x_shift, rows.p),
+        plain(frame.y_shift, frame.y_shift.shape[-1]),
+        float(frame.constant),
+    )
+
+
+def _read_only(array: Array) -> Array:
+    view = array.view(np.ndarray)
+    view.flags.writeable = False
+    return view
+
+
+def _aligned(shape: tuple[int, int], dtype: Any) -> Array:
+    """Zeros that start on a cache line."""
+    size = shape[0] * shape[1] * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    offset = -raw.ctypes.data % 64
+    return raw[offset : offset + size].view(dtype).reshape(shape)

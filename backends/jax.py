@@ -1,0 +1,165 @@
+"""JAX: compiled passes and loops, in true float64 whatever the caller's flags say."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from linreg.backends.base import Backend, Function
+from linreg.backends.rows import Rows
+from linreg.backends.trees import Array, T, add, leaves, member_count, tree_map
+
+_UNROLLED_ORDER = 10
+"""A batch of matrices up to this order is factored in fused elementwise operations."""
+
+
+@functools.cache
+def _jitted(function: Callable[..., T], constants: tuple[str, ...]) -> Callable[..., T]:
+    return jax.jit(function, static_argnums=0, static_argnames=constants)
+
+
+class JaxBackend(Backend):
+    def __init__(self) -> None:
+        super().__init__("jax", jnp)
+        self.on_gpu = jax.default_backend() != "cpu"
+        self.block_bytes = 2**27 if self.on_gpu else 2**21
+
+    def to_device(self, array: Any) -> Array:
+        if not isinstance(array, jax.Array):
+            array = np.asarray(array)
+            array = array.astype(array.dtype.newbyteorder("="), copy=False)
+        with jax.enable_x64(True):
+            return jnp.asarray(array)
+
+    def to_host(self, array: Array) -> Any:
+        return np.asarray(array)
+
+    def synchronize(self, results: T) -> T:
+        jax.block_until_ready(results)  # type: ignore[no-untyped-call]
+        return results
+
+    @contextlib.contextmanager
+    def numerics(self) -> Iterator[None]:
+        with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+            yield
+
+    def is_traced(self, tree: Any) -> bool:
+        return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves(tree))
+
+    def free_memory(self) -> int:
+        if not self.on_gpu:
+            return super().free_memory()
+        usage = jax.devices()[0].memory_stats()
+        return int(usage["bytes_limit"] - usage["bytes_in_use"])
+
+    def device_name(self) -> str:
+        return str(jax.devices()[0].device_kind)
+
+    def random_normal(self, seed: int, shape: tuple[int, ...], dtype: Any) -> Array:
+        with self.numerics():
+            return jax.random.normal(jax.random.key(seed), shape, dtype)
+
+    def jit(self, function: Function) -> Function:
+        return jax.jit(function)  # type: ignore[return-value]
+
+    def call(self, function: Callable[..., T], arrays: Sequence[Any], constants: Any) -> T:
+        return _jitted(function, tuple(constants))(self, *arrays, **constants)
+
+    def while_loop(self, proceed: Callable[[T], Array], body: Callable[[T], T], state: T) -> T:
+        return lax.while_loop(proceed, body, _settled(body, state))
+
+    def repeat(self, count: Any, body: Callable[[Any, T], T], state: T) -> T:
+        state = _settled(functools.partial(body, jnp.zeros((), int)), state)
+        return lax.fori_loop(0, count, body, state)  # type: ignore[no-any-return]
+
+    def cond(self, predicate: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+        if self.is_traced(predicate):
+            return lax.cond(predicate, if_true, if_false)  # type: ignore[no-any-return]
+        return super().cond(predicate, if_true, if_false)
+
+    def map_members(self, function: Callable[..., T], arguments: Any, size: int) -> T:
+        return function(*arguments)
+
+    def revise(self, needed: Array, current: T, function: Callable[..., T], *arguments: Any) -> T:
+        """All members are computed if any is needed, since a subset's shape would recompile."""
+
+        def revised() -> T:
+            return tree_map(functools.partial(jnp.where, needed), function(*arguments), current)
+
+        def unchanged() -> T:
+            return tree_map(lambda old: jnp.where(needed, old, old), current)
+
+        if self.is_traced(needed):
+            return self.cond(jnp.any(needed), revised, unchanged)
+        return revised() if np.asarray(needed).any() else current
+
+    def put(self, buffer: Array, index: Any, value: Array) -> Array:
+        return buffer.at[index].set(value)
+
+    def matmul(self, left: Array, right: Array) -> Array:
+        if left.ndim == 3 and left.shape[-1] <= _UNROLLED_ORDER:
+            return jnp.sum(left[..., None] * right[..., None, :, :], axis=-2)
+        return left @ right
+
+    def cross(self, left: Array, right: Array) -> Array:
+        return jnp.einsum("...ni,...nj->...ij", left, right)
+
+    def inverse_cholesky(self, matrix: Array) -> Array:
+        if matrix.ndim == 3 and matrix.shape[-1] <= _UNROLLED_ORDER:
+            return super().inverse_cholesky(matrix)
+        return self.solve_triangular(jnp.linalg.cholesky(matrix).mT, self.eye(matrix.shape[-1]))
+
+    def solve_triangular(self, upper: Array, right: Array) -> Array:
+        batch = jnp.broadcast_shapes(upper.shape[:-2], right.shape[:-2])
+        upper, right = (jnp.broadcast_to(a, (*batch, *a.shape[-2:])) for a in (upper, right))
+        return lax.linalg.triangular_solve(upper, right, left_side=True)
+
+    def qr_factor(self, matrix: Array) -> Array:
+        return jnp.linalg.qr(matrix, mode="r")
+
+    def fold(
+        self,
+        function: Callable[..., T],
+        rows: Rows,
+        *arguments: Any,
+        merge: Callable[[T, T], T] = add,
+    ) -> T:
+        members = member_count((rows, arguments)) if rows.batched else 1
+        height = max(self.block_rows(rows) // members, min(4 * rows.width, 2048))
+        count = (rows.n - 1) // height
+        if count == 0:
+            return function(self, rows, *arguments)
+        # The odd rows go first, since dynamic_slice would move an overrunning window back.
+        odd = rows.n - count * height
+
+        def step(index: Array, total: T) -> T:
+            start = odd + index * height
+            block = tree_map(lambda a: lax.dynamic_slice_in_dim(a, start, height, a.ndim - 2), rows)
+            return merge(total, function(self, block, *arguments))
+
+        first = function(self, rows.between(0, odd), *arguments)
+        return lax.fori_loop(0, count, step, first)  # type: ignore[no-any-return]
+
+    def gram_chain(self, rows: Rows) -> int:
+        return min(rows.n, self.block_rows(rows)) if self.on_gpu else super().gram_chain(rows)
+
+    def scatter_rows(self, values: Array, targets: Array, factors: Array, size: int) -> Array:
+        total = self.zeros((*values.shape[:-2], size, values.shape[-1]))
+        for column in range(targets.shape[1]):
+            total = total.at[..., targets[:, column], :].add(values * factors[:, column, None])
+        return total
+
+
+def _settled(body: Callable[[T], T], state: T) -> T:
+    """`state` in the shapes that `body` broadcasts it to, which a compiled loop must start with."""
+    for _ in range(sum(1 for _ in leaves(state))):
+        after = jax.eval_shape(body, state)
+        if all(jnp.shape(a) == b.shape for a, b in zip(leaves(state), leaves(after), strict=True)):
+            break
+        state = tree_map(lambda leaf, like: jnp.broadcast_to(leaf, like.shape), state, after)
+    return state

@@ -1,0 +1,136 @@
+"""NumPy: threads over cache-sized blocks, LAPACK without wrappers, and numba where it pays."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from linreg.backends import blocks, cpu_launch, threads
+from linreg.backends.base import Backend, Task
+from linreg.backends.rows import Frame, Gradient, Gram, Rows
+from linreg.backends.trees import Array, T, leaves
+
+_TINY = 16
+"""Up to this order, looping over a batch in LAPACK costs more than the arithmetic."""
+
+
+@functools.cache
+def _lapack() -> Any:
+    from scipy.linalg import lapack  # takes longer to import than NumPy does
+
+    return lapack
+
+
+class NumpyBackend(Backend):
+    block_bytes = 2**19
+
+    def __init__(self) -> None:
+        super().__init__("numpy", np)
+
+    def to_device(self, array: Any) -> Array:
+        return np.asarray(array)
+
+    def to_host(self, array: Array) -> Any:
+        return np.asarray(array)
+
+    def run_tasks(
+        self,
+        function: Callable[[Task], T],
+        tasks: Sequence[Task],
+        collect: Callable[[Iterator[T]], T],
+    ) -> T:
+        return threads.run(function, tasks, collect)
+
+    def map_members(self, function: Callable[..., T], arguments: Any, size: int) -> T:
+        cpu_launch.expect(max(np.size(leaf) for leaf in leaves(arguments)))
+        return super().map_members(function, arguments, size)
+
+    # NumPy's function wrappers take longer than the work on a small problem.
+
+    def double(self, array: Array) -> Array:
+        return array.astype(np.float64, copy=False)
+
+    def diagonal(self, matrix: Array) -> Array:
+        return matrix.diagonal(0, -2, -1)[..., None]
+
+    def column_sums(self, matrix: Array) -> Array:
+        return np.add.reduce(matrix, -2, None, None, True)
+
+    def column_maxima(self, matrix: Array) -> Array:
+        return np.maximum.reduce(matrix, -2, None, None, True)
+
+    def matmul(self, left: Array, right: Array) -> Array:
+        if left.ndim == 3 and left.shape[0] > _TINY and left.strides[0] == left.itemsize:
+            return np.einsum("...ij,...jk->...ik", left, right)
+        return left @ right
+
+    def inverse_cholesky(self, matrix: Array) -> Array:
+        if matrix.ndim == 3:
+            if matrix.shape[-1] <= _TINY < matrix.shape[0]:
+                return super().inverse_cholesky(matrix)
+            return np.stack([self.inverse_cholesky(member) for member in matrix])
+        upper, failed = _lapack().dpotrf(matrix)
+        if failed:
+            return np.full_like(matrix, np.nan)
+        return _lapack().dtrtri(upper, overwrite_c=True)[0]
+
+    def solve_triangular(self, upper: Array, right: Array) -> Array:
+        if upper.ndim == 3 or right.ndim == 3:
+            return super().solve_triangular(upper, right)
+        solved, failed = _lapack().dtrtrs(upper, right)
+        return np.full_like(solved, np.nan) if failed else solved
+
+    def qr_factor(self, matrix: Array) -> Array:
+        return np.linalg.qr(matrix, mode="r")
+
+    def design(self, block: Rows, frame: Frame, dtype: Any) -> Array:
+        """Written straight into one buffer, in the layout that gives NumPy long inner loops."""
+        if frame.units is not None:
+            return super().design(block, frame, dtype)
+        X, Y, weights, _ = block
+        *batch, n, p = X.shape
+        if batch:
+            batch = [max(len(array) for array in leaves((X, Y, weights, *frame[:2])))]
+        if p < _TINY or X.strides[-2] < X.strides[-1]:
+            columns = np.empty((*batch, block.width, n), dtype).mT
+        else:
+            columns = np.empty((*batch, n, block.width), dtype)
+        columns[..., 0] = frame.constant
+        shift = frame.x_shift
+        if X.dtype == dtype == np.float32 and (shift.astype(dtype) == shift).all():
+            shift = shift.astype(dtype)
+        np.subtract(X, shift, out=columns[..., 1 : 1 + p])
+        if Y is not None:
+            np.subtract(Y, frame.y_shift, out=columns[..., 1 + p :])
+        if weights is not None:
+            columns *= np.sqrt(weights, dtype=np.float64).astype(dtype, copy=False)
+            if not weights.all():
+                np.copyto(columns, 0, where=weights == 0)
+        return columns
+
+    def _compiles_gram(self, rows: Rows, frame: Frame) -> bool:
+        return rows.k <= max(8, rows.p // 4) and rows.p <= 1500 and cpu_launch.applies(rows, frame)
+
+    def gram(self, rows: Rows, frame: Frame, *, single: bool = False) -> Gram:
+        if not self._compiles_gram(rows, frame):
+            return super().gram(rows, frame, single=single)
+        return blocks.split_gram(self, cpu_launch.gram(rows, frame, single=single), 1 + rows.p)
+
+    def prefers_single(self, rows: Rows) -> bool:
+        # The compiled kernel reads float32 and sums in float64 at little extra cost.
+        compiled = self._compiles_gram(rows, Frame(None, None, 1.0))
+        return super().prefers_single(rows) and (rows.p >= 200 or not compiled)
+
+    def gradient(self, rows: Rows, frame: Frame, theta: Array) -> Gradient:
+        if theta.shape[-1] <= 3 and cpu_launch.applies(rows, frame):
+            return cpu_launch.gradient(rows, frame, theta)
+        return super().gradient(rows, frame, theta)
+
+    def scatter_rows(self, values: Array, targets: Array, factors: Array, size: int) -> Array:
+        from scipy.sparse import csc_array
+
+        count, each = targets.shape
+        starts = np.arange(0, count * each + 1, each)
+        matrix = csc_array((factors.ravel(), targets.ravel(), starts), shape=(size, count))
+        return matrix @ values if values.ndim == 2 else np.stack([matrix @ v for v in values])
