@@ -1,6 +1,5 @@
 """Fixtures that run one test suite over every backend."""
 
-import functools
 import os
 from pathlib import Path
 
@@ -26,8 +25,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@functools.cache
-def has_gpu():
+def _finds_gpu():
     try:
         backends.get("cupy")
     except backends.BackendUnavailableError:
@@ -35,8 +33,11 @@ def has_gpu():
     return True
 
 
+HAS_GPU = _finds_gpu()
+
+
 def pytest_report_header():
-    return f"cupy: {backends.get('cupy').device_name() if has_gpu() else 'the stand-in (no GPU)'}"
+    return f"cupy: {backends.get('cupy').device_name() if HAS_GPU else 'the stand-in (no GPU)'}"
 
 
 @pytest.fixture
@@ -49,7 +50,7 @@ def standin():
 @pytest.fixture
 def cupy(request):
     """The real CuPy where there is a GPU, else the stand-in. Other tests see neither installed."""
-    if not has_gpu():
+    if not HAS_GPU:
         return request.getfixturevalue("standin")
     import cupy
 

@@ -110,31 +110,26 @@ def matmul(left, right):
 
 
 def resolve_index(array, index):
-    """The index with its arrays on the device and wrapped into range, and their dtype kinds."""
+    """The index for NumPy, with integer arrays wrapped into range, and the arrays that it held."""
     parts = [
         upload(part) if isinstance(part, list | np.ndarray) else part
         for part in (index if isinstance(index, tuple) else (index,))
     ]
-    kinds = {part.dtype.kind for part in parts if isinstance(part, ndarray)}
+    sources = [part for part in parts if isinstance(part, ndarray)]
 
     def axes_used(part):
         if isinstance(part, ndarray) and part.dtype == bool:
             return part.ndim
         return int(part is not None and part is not Ellipsis)
 
-    axis = 0
-    for place, part in enumerate(parts if kinds else ()):
+    axis, resolved = 0, []
+    for part in parts:
+        values = getattr(part, "_values", part)
         if isinstance(part, ndarray) and part.dtype.kind in "iu":
-            parts[place] = np.mod(part._values.astype(np.int64), max(1, array.shape[axis]))
-            parts[place] = _Resolved(part, parts[place])
+            values = values.astype(np.int64) % max(1, array.shape[axis])
+        resolved.append(values)
         axis += array.ndim - sum(map(axes_used, parts)) if part is Ellipsis else axes_used(part)
-    sources = [getattr(p, "source", p) for p in parts if isinstance(p, ndarray | _Resolved)]
-    return tuple(getattr(part, "_values", part) for part in parts), sources, kinds
-
-
-class _Resolved:
-    def __init__(self, source, values):
-        self.source, self._values = source, values
+    return tuple(resolved), sources
 
 
 class ndarray:
@@ -219,17 +214,18 @@ class ndarray:
         return (self[index] for index in range(len(self)))
 
     def __getitem__(self, index):
-        index, sources, kinds = resolve_index(self, index)
-        if not kinds:
+        index, sources = resolve_index(self, index)
+        if not sources:
             whole = index if Ellipsis in index else (*index, ...)  # a view, never a NumPy scalar
             return wrap(self._values[whole])
-        run = launch_and_wait if "b" in kinds else launch
+        run = launch_and_wait if any(each.dtype == bool for each in sources) else launch
         return run(lambda values, *_: values[index], self, *sources)
 
     def __setitem__(self, index, value):
         require_operands(value)
-        index, sources, kinds = resolve_index(self, index)
-        run = launch_and_wait if "b" in kinds and getattr(value, "ndim", 0) else launch
+        index, sources = resolve_index(self, index)
+        masked = any(each.dtype == bool for each in sources)
+        run = launch_and_wait if masked and getattr(value, "ndim", 0) else launch
         run(lambda a, b, *_: operator.setitem(a, index, b), self, value, *sources, writes=[self])
 
     def __matmul__(self, other):

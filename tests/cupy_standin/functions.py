@@ -45,7 +45,7 @@ class ufunc:
 
     def at(self, a, indices, b=None):
         require_operands(a, b)
-        index, sources, _ = resolve_index(a, indices)
+        index, sources = resolve_index(a, indices)
         launch(lambda a, b, *_: self._function.at(a, index, b), a, b, *sources, writes=[a])
 
 
@@ -131,8 +131,8 @@ _SHAPED_BY_VALUES = _like_numpy(
         equal_nan=True: ...,
     },
 )  # fmt: skip
-for _name, _function in _REDUCTIONS.items():
-    setattr(ndarray, _name, _function)
+for _name in _REDUCTIONS.keys() - {"prod"}:
+    setattr(ndarray, _name, _REDUCTIONS[_name])
 
 
 def array(obj, dtype=None, copy=True, order="K"):
@@ -159,6 +159,12 @@ def asfortranarray(a, dtype=None):
 
 def asnumpy(a, stream=None, order="C"):
     return a.get(stream, order) if isinstance(a, ndarray) else np.asarray(a, order=order)
+
+
+def from_dlpack(array):
+    """No other library here has memory on the device."""
+    require_arrays(array)
+    return array.view()
 
 
 def empty(shape, dtype=float, order="C"):
@@ -237,7 +243,7 @@ _WRITTEN_OUT = (
     RawKernel, arange, array, asarray, ascontiguousarray, asfortranarray, asnumpy,
     broadcast_arrays, can_cast, empty, empty_like, get_default_memory_pool,
     get_default_pinned_memory_pool, is_available, ndarray, result_type, take, take_along_axis,
-    ufunc, where,
+    from_dlpack, where,
 )  # fmt: skip
 MODULES = {
     "cupy": {name: getattr(np, name) for name in _FROM_NUMPY.split()}
@@ -245,6 +251,6 @@ MODULES = {
     | {each.__name__: each for each in _WRITTEN_OUT}
     | (_REDUCTIONS | _KERNELS | _CREATION | _VIEWS | _SHAPED_BY_VALUES)
     | {"matmul": lambda *args: matmul(*args), "__version__": "14.2.0"},
-    "cupy.random": {"Generator": Generator, "default_rng": default_rng},
+    "cupy.random": {"default_rng": default_rng},
     "cupy.fft": {},
 }

@@ -24,7 +24,7 @@ class Counts:
     largest_upload: int = 0
     downloads: int = 0
     download_bytes: int = 0
-    hidden_copy_bytes: int = 0  # what matmul copied to suit cuBLAS
+    hidden_copy_bytes: int = 0  # what CuPy would copy to suit cuBLAS
     live_bytes: int = 0  # like the peak, above the level at which counting began
     peak_bytes: int = 0
 

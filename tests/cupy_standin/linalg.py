@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from cupy_standin import ledger
 from cupy_standin.array import launch, launch_and_wait, require_arrays
 
 _RUBBISH = 0.5
@@ -95,6 +96,8 @@ def syrk(trans, a, *, lower=False):
     assert a.flags.c_contiguous or a.flags.f_contiguous
     if a.dtype.char not in "fd":
         raise TypeError("invalid dtype")
+    if not a.flags.f_contiguous:
+        ledger.count(hidden_copy_bytes=a.nbytes)
     a = {"N": a, "T": a.T}[trans]
     return launch(lambda a: (np.tril if lower else np.triu)(a @ a.T), a, layout="F")
 

@@ -14,22 +14,21 @@ from cupy_standin.array import launch, ndarray
 
 
 @functools.cache
-def _compile(code, name, options):
+def _compile(code, name):
     if not shutil.which("g++"):
         pytest.skip("running a CUDA kernel on the CPU needs g++")
     header = Path(__file__).with_name("cuda_on_cpu.h")
-    defines = [option for option in options if option.startswith("-D")]
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "kernel.so")
-        command = ["g++", "-std=c++17", "-shared", "-fPIC", "-include", header, *defines]
+        command = ["g++", "-std=c++17", "-shared", "-fPIC", "-include", header]
         source = f"{code}\nEXPORT({name})\n"
         subprocess.run([*command, "-xc++", "-", "-o", library], input=source, text=True, check=True)
         return ctypes.CDLL(str(library))
 
 
 class RawKernel:
-    def __init__(self, code, name, options=()):
-        self.code, self.name, self.options = code, name, tuple(options)
+    def __init__(self, code, name):
+        self.code, self.name = code, name
 
     def __call__(self, grid, block, args):
         if not (isinstance(grid, tuple) and isinstance(block, tuple)):
@@ -37,7 +36,7 @@ class RawKernel:
         (blocks,), (threads,) = grid, block
         if not (0 < blocks < 2**31 and 0 < threads <= 1024):
             raise RuntimeError("CUDA_ERROR_INVALID_VALUE: invalid argument")
-        library = _compile(self.code, self.name, self.options)
+        library = _compile(self.code, self.name)
 
         def run(*values):
             # CuPy passes an array as its bare address, and Python's numbers as 64 bits.

@@ -8,13 +8,13 @@ from cupy_standin.array import launch, launch_and_wait, ndarray, require_arrays,
 
 class spmatrix:
     __module__ = "cupyx.scipy.sparse"
-    __array_ufunc__ = None
+
+
+class _Compressed(spmatrix):
     ndim = 2
     dtype = property(lambda self: self.data.dtype)
     nnz = property(lambda self: self.data.size)
 
-
-class _Compressed(spmatrix):
     def __init__(self, arg1, shape=None, dtype=None):
         if scipy.sparse.issparse(arg1):
             host = arg1.asformat(self.format)
