@@ -1,8 +1,10 @@
 """The array-API shim: one object per framework, which supplies primitives and no algorithms."""
 
+import dataclasses
 import functools
 import importlib
 import sys
+import threading
 from typing import Any
 
 import numpy as np
@@ -25,12 +27,15 @@ __all__ = [
     "Units",
     "compiled",
     "get",
+    "let_through_jit",
     "of",
 ]
 
 NAMES = ("numpy", "cupy", "jax")
 NUMPY = NumpyBackend()
 _PACKAGES = {"cupy": "cupy-cuda12x or cupy-cuda13x, to match your driver", "jax": "jax"}
+_pytrees: set[type] = set()
+_pytree_lock = threading.Lock()
 
 
 def get(name: str) -> Backend:
@@ -46,10 +51,23 @@ def of(array: Any) -> Backend | None:
         return NUMPY
     for name, kind in (("jax", "Array"), ("cupy", "ndarray")):
         if isinstance(array, getattr(sys.modules.get(name), kind, ())):
-            return _load(name)
+            return _load(name).beside(array)
+    for module, name in (("scipy.sparse", "numpy"), ("cupyx.scipy.sparse", "cupy")):
+        if (sparse := sys.modules.get(module)) is not None and sparse.issparse(array):
+            return importlib.import_module("linreg.backends.sparse").backend_for(name)  # type: ignore[no-any-return]
     if hasattr(array, "__array_namespace__") and not isinstance(array, np.generic):
         return _portable(array.__array_namespace__(), array.device)
     return None
+
+
+def let_through_jit(record: type, constants: tuple[str, ...]) -> None:
+    """Make a dataclass a pytree if JAX is in use. Its `constants` are the fields without arrays."""
+    if record not in _pytrees and (jax := sys.modules.get("jax")) is not None:
+        with _pytree_lock:
+            if record not in _pytrees:
+                arrays = [f.name for f in dataclasses.fields(record) if f.name not in constants]
+                jax.tree_util.register_dataclass(record, arrays, constants)
+                _pytrees.add(record)
 
 
 @functools.cache

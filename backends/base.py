@@ -56,12 +56,22 @@ class Backend:
 
     # The device
 
+    def beside(self, array: Array) -> "Backend":
+        """This backend on the device that holds `array`."""
+        return self
+
     def to_device(self, array: Any) -> Array:
         """A host array, or one of this backend's own, as one of this backend's own."""
         return self.xp.asarray(array, device=self.device)
 
     def to_host(self, array: Array) -> Any:
         return np.from_dlpack(array, device="cpu")
+
+    def read(self, values: Sequence[Any]) -> list[float]:
+        """Numbers and arrays of one entry as Python floats, in one transfer."""
+        arrays = [self.xp.reshape(v, (1,)) for v in values if hasattr(v, "shape")]
+        fetched = iter(self.to_host(self.xp.concat(arrays)).tolist())
+        return [next(fetched) if hasattr(v, "shape") else v for v in values]
 
     def synchronize(self, results: T) -> T:
         """Wait until the work behind `results` is done."""
@@ -141,7 +151,7 @@ class Backend:
         """
         xp = self.xp
         if needed.ndim == 2 or needed.shape[0] == 1:
-            return function(*arguments) if xp.any(needed) else current
+            return function(*arguments) if needed[(0,) * needed.ndim] else current
         mask = needed[:, 0, 0]
         (members,) = xp.nonzero(mask)
         if members.shape[0] == 0:
@@ -149,10 +159,11 @@ class Backend:
         if members.shape[0] == mask.shape[0]:
             return function(*arguments)
         revised = function(*map_unshared(lambda array: xp.take(array, members, axis=0), arguments))
-        place = xp.clip(xp.cumulative_sum(xp.astype(mask, xp.int64)) - 1, min=0)
+        place = xp.maximum(xp.cumulative_sum(xp.astype(mask, xp.int64)) - 1, 0)
 
         def scatter(new: Array, old: Array) -> Array:
-            return xp.where(needed, new if new.shape[0] == 1 else xp.take(new, place, axis=0), old)
+            new = map_unshared(lambda array: xp.take(array, place, axis=0), new)
+            return xp.where(needed, new, old + self.zeros((1, 1, 1)))
 
         return tree_map(scatter, revised, current)
 
@@ -162,6 +173,9 @@ class Backend:
         return buffer
 
     # Small arrays
+
+    def dtype_name(self, array: Array) -> str:
+        return str(array.dtype).rpartition(".")[2]
 
     def double(self, array: Array) -> Array:
         return self.xp.astype(array, self.xp.float64, copy=False)
@@ -249,13 +263,14 @@ class Backend:
         rows: Rows,
         *arguments: Any,
         merge: Callable[[T, T], T] = add,
+        least_rows: int = 1,
     ) -> T:
         """Merge `function(backend, block, *arguments)` over blocks of rows.
 
         The result's shape must not depend on the block's length. In a batch, every argument
         that is an array, and every result, leads with the batch axis.
         """
-        height = self.block_rows(rows)
+        height = max(self.block_rows(rows), least_rows)
 
         def over_rows(rows: Rows, *arguments: Any) -> T:
             if rows.n <= height:
@@ -281,6 +296,10 @@ class Backend:
         """The cross-products of Z and Y. With `single`, blocks are multiplied in float32."""
         return self.fold(functools.partial(blocks.gram, single=single), rows, frame)
 
+    def column_moments(self, rows: Rows, frame: Frame) -> tuple[Array, Array]:
+        """The first column and the diagonal of [Z, Y]ᵀ[Z, Y], each (..., q + k, 1), in O(np)."""
+        return self.fold(blocks.column_moments, rows, frame)
+
     def prefers_single(self, rows: Rows) -> bool:
         """Whether a float32 Gram matrix and its float64 corrections beat a float64 one."""
         least_columns = 48 if rows.X.dtype == self.xp.float32 else 400
@@ -292,6 +311,15 @@ class Backend:
 
     def gradient(self, rows: Rows, frame: Frame, theta: Array) -> Gradient:
         return self.fold(blocks.gradient, rows, frame, theta)
+
+    def apply(self, X: Array, coef: Array) -> Array:
+        """X @ coef in coef's dtype, converting X a block at a time."""
+        if X.dtype == coef.dtype:
+            return X @ coef
+        rows = Rows(X)
+        height = self.block_rows(rows)
+        parts = (rows.between(top, top + height).X for top in range(0, max(rows.n, 1), height))
+        return self.xp.concat([self.xp.astype(part, coef.dtype) @ coef for part in parts], axis=-2)
 
     def anchor(self, rows: Rows) -> tuple[Array, Array]:
         """Typical values that occur in X and in Y, as float64 rows.

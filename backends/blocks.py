@@ -61,6 +61,11 @@ def split_gram(backend: Backend, products: Array, q: int) -> Gram:
     return Gram(products[..., :q, :q], products[..., :q, q:], squares.mT)
 
 
+def column_moments(backend: Backend, block: Rows, frame: Frame) -> tuple[Array, Array]:
+    columns = backend.design(block, frame, backend.xp.float64)
+    return (columns[..., :1].mT @ columns).mT, backend.column_sums(columns * columns).mT
+
+
 def gradient(backend: Backend, block: Rows, frame: Frame, theta: Array) -> Gradient:
     X, Y, weights, _ = framed(backend, block, frame)
     fitted = X @ theta[..., 1:, :] + frame.constant * theta[..., :1, :]

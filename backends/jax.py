@@ -39,6 +39,9 @@ class JaxBackend(Backend):
     def to_host(self, array: Array) -> Any:
         return np.asarray(array)
 
+    def read(self, values: Sequence[Any]) -> list[float]:
+        return [np.asarray(value).item() for value in jax.device_get(list(values))]
+
     def synchronize(self, results: T) -> T:
         jax.block_until_ready(results)  # type: ignore[no-untyped-call]
         return results
@@ -128,9 +131,10 @@ class JaxBackend(Backend):
         rows: Rows,
         *arguments: Any,
         merge: Callable[[T, T], T] = add,
+        least_rows: int = 1,
     ) -> T:
         members = member_count((rows, arguments)) if rows.batched else 1
-        height = max(self.block_rows(rows) // members, min(4 * rows.width, 2048))
+        height = max(self.block_rows(rows) // members, min(4 * rows.width, 2048), least_rows)
         count = (rows.n - 1) // height
         if count == 0:
             return function(self, rows, *arguments)
@@ -144,6 +148,9 @@ class JaxBackend(Backend):
 
         first = function(self, rows.between(0, odd), *arguments)
         return lax.fori_loop(0, count, step, first)  # type: ignore[no-any-return]
+
+    def apply(self, X: Array, coef: Array) -> Array:
+        return X.astype(coef.dtype) @ coef
 
     def gram_chain(self, rows: Rows) -> int:
         return min(rows.n, self.block_rows(rows)) if self.on_gpu else super().gram_chain(rows)

@@ -34,6 +34,9 @@ class NumpyBackend(Backend):
     def to_host(self, array: Array) -> Any:
         return np.asarray(array)
 
+    def read(self, values: Sequence[Any]) -> list[float]:
+        return [value.item() if type(value) is np.ndarray else float(value) for value in values]
+
     def run_tasks(
         self,
         function: Callable[[Task], T],
@@ -47,6 +50,12 @@ class NumpyBackend(Backend):
         return super().map_members(function, arguments, size)
 
     # NumPy's function wrappers take longer than the work on a small problem.
+
+    def dtype_name(self, array: Array) -> str:
+        return array.dtype.type.__name__  # type: ignore[no-any-return]
+
+    def zeros(self, shape: tuple[int, ...]) -> Array:
+        return np.zeros(shape)
 
     def double(self, array: Array) -> Array:
         return array.astype(np.float64, copy=False)

@@ -47,7 +47,7 @@ class Units(NamedTuple):
 
     x: Array  # (..., 1, p)
     y: Array  # (..., 1, k)
-    weight: Array  # (..., 1, 1), a power of four
+    weight: Array  # (..., 1, 1)
 
 
 class Frame(NamedTuple):

@@ -1,0 +1,102 @@
+"""The form that every factorisation takes, and the error bounds that follow from it.
+
+H = ZᵀZ + diag(penalty) is the Hessian in the frame of the pass. A factor is a matrix P with
+P·Pᵀ = H⁻¹, or the pseudo-inverse that leads to the minimum norm where columns are dependent.
+"""
+
+from typing import NamedTuple
+
+from linreg.backends import Array, Backend, Frame
+from linreg.problem import ROUNDOFF, TINY, Problem, column_units
+
+
+class Factor(NamedTuple):
+    root: Array  # P, (..., q, m)
+    norms: Array  # (..., q, 1), of Z's columns
+    spreads: Array  # (..., q, 1), the same after centring: they standardise θ
+    sensitivity: Array  # (..., 1, 1), how far a unit change in Zᵀr moves a standardised coefficient
+    inflation: Array  # (..., 1, 1), the Frobenius norm of H⁻¹ for columns of unit norm
+    rank: Array
+    condition: Array
+    roundoff: Array  # the relative error in the entries of the H that was factored
+
+
+def assess(
+    backend: Backend, root: Array, norms: Array, spreads: Array, rank: Array, roundoff: float
+) -> Factor:
+    """Complete a factor, in O(q·m²) and with no q × q matrix where m < q."""
+    xp = backend.xp
+    scaled = root * norms
+    if root.shape[-1] < root.shape[-2]:
+        row_squares = backend.column_sums((scaled * (scaled @ (scaled.mT @ scaled))).mT).mT
+    else:
+        inverse = backend.matmul(scaled, scaled.mT)
+        row_squares = backend.column_sums(inverse * inverse).mT
+    sensitivity = backend.column_maxima(xp.sqrt(row_squares) * spreads / (norms + TINY))
+    inflation = xp.sqrt(backend.column_sums(row_squares))
+    return Factor(root, norms, spreads, sensitivity, inflation, rank, xp.nan, roundoff)
+
+
+def largest_eigenvalue(backend: Backend, matrix: Array) -> Array:
+    """Σλ²/Σλ of a positive semi-definite matrix: at most about √order / 2 times too small."""
+    squares = backend.column_sums(backend.column_sums(matrix * matrix).mT)
+    return squares / (backend.column_sums(backend.diagonal(matrix)) + TINY)
+
+
+def with_condition(backend: Backend, factor: Factor, centred: Array) -> Factor:
+    """Add the condition number of the standardised columns, given their centred Hessian."""
+    scale = backend.xp.sqrt(backend.diagonal(centred)) + TINY
+    scaled = factor.root[..., 1:, :] * scale
+    largest = largest_eigenvalue(backend, centred / scale / scale.mT)
+    inverse = largest_eigenvalue(backend, backend.matmul(scaled.mT, scaled))
+    return factor._replace(condition=backend.xp.sqrt(largest * inverse))
+
+
+def newton_step(backend: Backend, factor: Factor, descent: Array) -> Array:
+    """H⁻¹·descent."""
+    return backend.matmul(factor.root, backend.matmul(factor.root.mT, descent))
+
+
+def contracts(factor: Factor) -> Array:
+    """Whether the factor is so near the truth that each correction gains a digit at least."""
+    return factor.inflation < 0.05 / factor.roundoff
+
+
+def input_noise(backend: Backend, problem: Problem, frame: Frame, norms: Array) -> Array:
+    """(..., p, 1): the norm of what rounding to X's dtype may have added to each column.
+
+    A penalised column has none, since its coefficient is determined whatever the data say.
+    """
+    offsets = backend.xp.abs(frame.x_shift.mT)
+    if frame.units is not None:
+        offsets = offsets * column_units(backend, frame)[..., 1:, :]
+    noise = problem.eps * (offsets * norms[..., :1, :] + norms[..., 1:, :])
+    if problem.penalty is None:
+        return noise
+    return backend.xp.where(problem.penalty[..., 1:, :] > 0, 0.0, noise)
+
+
+def clear_of_noise(backend: Backend, factor: Factor, noise: Array) -> Array:
+    """Whether no change of the columns within `noise` can make them dependent."""
+    moved = factor.root[..., 1:, :] * noise
+    total = backend.column_sums(backend.column_sums(moved * moved).mT)
+    return total < (1 + noise.shape[-2] ** 0.5) ** -2
+
+
+def length(backend: Backend, columns: Array) -> Array:
+    return backend.xp.sqrt(backend.column_sums(columns * columns))
+
+
+def peak(backend: Backend, spreads: Array, theta: Array) -> Array:
+    """(..., 1, k): the largest standardised coefficient, in which all errors are measured."""
+    return backend.column_maxima(backend.xp.abs(spreads * theta))
+
+
+def relative(backend: Backend, factor: Factor, error: Array, theta: Array, y_norms: Array) -> Array:
+    """(..., 1, 1): the worst target's `error` against its largest standardised coefficient.
+
+    Coefficients that are all zero are held to the rounding of y instead.
+    """
+    floor = ROUNDOFF * y_norms * backend.xp.minimum(factor.sensitivity, 1.0) + TINY
+    ratios = error / (peak(backend, factor.spreads, theta) + floor)
+    return ratios if ratios.shape[-1] == 1 else backend.column_maxima(ratios.mT)

@@ -1,0 +1,221 @@
+"""The order in which direct methods are tried. A problem pays only for the rungs that it needs.
+
+1. Normal equations in float32, with float64 corrections, where that is quicker.
+2. Normal equations in float64, refined if the error estimate asks for it.
+3. QR in safe units, and the SVD of its triangle if columns may be dependent, both refined.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+from linreg.backends import Array, Backend, Frame, Gram, compiled
+from linreg.direct import dual
+from linreg.direct.cholesky import factor_gram, gram_roundoff, in_range, solve_error
+from linreg.direct.factor import Factor, newton_step
+from linreg.direct.qr import factor_triangle, triangle
+from linreg.direct.refine import Draft, conclude, refine, refine_plain
+from linreg.direct.survey import survey
+from linreg.direct.svd import evident_rank, factor_svd
+from linreg.problem import (
+    CHOLESKY,
+    METHODS,
+    QR,
+    SVD,
+    Problem,
+    Solution,
+    anchored,
+    in_frame,
+    in_user_units,
+    spread_over_batch,
+)
+from linreg.status import Status
+
+NAMES = ("auto", *METHODS)
+_POLISHED = 256
+"""Refining a problem of so few entries takes no time, so it is done well inside the tolerance.
+That gives small coefficients, and an intercept far from the data, their own digits too."""
+
+
+class Summary(NamedTuple):
+    """The first pass, which problems that differ only in their penalty can share."""
+
+    frame: Frame
+    gram: Gram
+
+
+@compiled
+def summarise(backend: Backend, problem: Problem) -> Summary:
+    frame = anchored(backend, problem)
+    return Summary(frame, backend.gram(problem.rows, frame))
+
+
+def is_wide(problem: Problem) -> bool:
+    return problem.rows.p >= problem.rows.n
+
+
+def solve(
+    backend: Backend, problem: Problem, method: str = "auto", summary: Summary | None = None
+) -> Solution:
+    rows = problem.rows
+    if not rows.batched:
+        return _climb(backend, method, problem, summary)
+    order = min(rows.n, rows.p) + 1
+    size = min(
+        backend.batch_bytes // (8 * order * rows.width),
+        64 * backend.batch_bytes // (8 * rows.n * rows.width),  # members are copied when refined
+    )
+    return backend.map_members(functools.partial(_climb, backend, method), (problem, summary), size)
+
+
+def _climb(backend: Backend, method: str, problem: Problem, summary: Summary | None) -> Solution:
+    if method in ("qr", "svd"):
+        return _safe_route(backend, method, problem, 0.0)
+    if is_wide(problem):
+        bound = problem.tol.aim if method == "auto" else problem.tol.accept
+        solution = dual.solve_kernel(backend, problem, bound)
+        if method == "cholesky":
+            return _check_data(backend, problem, solution)
+    elif method == "auto" and summary is None and _starts_in_single(backend, problem):
+        solution = _mixed_precision(backend, problem)
+        solution = _retry(backend, solution, _normal_equations, problem)
+    else:
+        solution = _normal_equations(backend, problem, 0.0, summary)
+    return _retry(backend, solution, lambda b, *rest: _safe_route(b, method, *rest), problem)
+
+
+def _retry(
+    backend: Backend, solution: Solution, rung: Callable[..., Solution], problem: Problem
+) -> Solution:
+    run = functools.partial(rung, backend)
+    return backend.revise(solution.status != 0, solution, run, problem, solution.passes)
+
+
+def _starts_in_single(backend: Backend, problem: Problem) -> bool:
+    return problem.tol.aim > 0 and backend.prefers_single(problem.rows)
+
+
+@compiled
+def _first_draft(
+    backend: Backend, problem: Problem, passes: Array, summary: Summary | None, *, single: bool
+) -> tuple[Solution, Draft, Array]:
+    """The solution, its draft, and whether it needs refining and can be refined."""
+    xp = backend.xp
+    if summary is None:
+        frame = anchored(backend, problem)
+        gram = backend.gram(problem.rows, frame, single=single)
+    else:
+        frame, gram = summary
+    roundoff = gram_roundoff(backend, problem, single=single)
+    factor, trusted = factor_gram(backend, problem, frame, gram.zz, roundoff)
+    if frame.units is None:
+        squares = backend.diagonal(gram.zz)
+        trusted = trusted & in_range(backend, squares, gram.zy[..., :1], gram.yy, single=single)
+    theta = newton_step(backend, factor, gram.zy)
+    draft = Draft(frame, factor, theta, xp.sqrt(gram.yy), CHOLESKY, 0.0, passes + 1)
+    error = xp.where(trusted, solve_error(backend, factor, theta, draft.y_norms), xp.inf)
+    theta = in_user_units(backend, frame, theta)
+    polished = problem.rows.n * problem.rows.p <= _POLISHED and not problem.rows.batched
+    solution = conclude(backend, draft, theta, error, problem.tol.aim / (500 if polished else 1))
+    return solution, draft, trusted & (solution.status != 0)
+
+
+def _normal_equations(
+    backend: Backend, problem: Problem, passes: Array, summary: Summary | None = None
+) -> Solution:
+    solution, draft, refinable = _first_draft(backend, problem, passes, summary, single=False)
+    return backend.revise(refinable, solution, functools.partial(refine, backend), problem, draft)
+
+
+def _mixed_precision(backend: Backend, problem: Problem) -> Solution:
+    solution, draft, refinable = _first_draft(backend, problem, 0.0, None, single=True)
+    return backend.revise(
+        refinable, solution, lambda *arguments: refine_plain(backend, *arguments)[0], problem, draft
+    )
+
+
+@compiled
+def _invalid(backend: Backend, problem: Problem, valid: Array) -> Solution:
+    rows, nan = problem.rows, backend.double(valid) * backend.xp.nan
+    theta = backend.zeros((1 + rows.p, rows.k)) + nan
+    invalid = Solution(theta, float(Status.INVALID_DATA), nan, 0.0, nan, CHOLESKY, 0.0, 1.0)
+    return spread_over_batch(backend, invalid)
+
+
+def _check_data(backend: Backend, problem: Problem, solution: Solution) -> Solution:
+    """Tell invalid data from a method that fell short."""
+
+    def judge(problem: Problem, solution: Solution) -> Solution:
+        _, valid = survey(backend, problem)
+        return backend.revise(valid, _invalid(backend, problem, valid), lambda s: s, solution)
+
+    return backend.revise(solution.status != 0, solution, judge, problem, solution)
+
+
+def _safe_route(backend: Backend, method: str, problem: Problem, passes: Array) -> Solution:
+    def run(problem: Problem, frame: Frame, passes: Array) -> Solution:
+        if is_wide(problem):
+            return _row_space(backend, problem, frame, passes)
+        if method == "cholesky":
+            summary = Summary(frame, backend.gram(problem.rows, frame))
+            return _normal_equations(backend, problem, passes, summary)
+        upper = triangle(backend, problem.rows._replace(Y=None), frame)
+        factor, clear = orthogonal_factor(backend, problem, frame, upper, method)
+        if method == "auto":
+            used = QR + (SVD - QR) * backend.double(~clear)
+        else:
+            used = float(METHODS.index(method))
+        solution = _from_factor(backend, problem, frame, factor, used, passes + 1)
+        if method != "qr":
+            return solution
+        # With dependent columns, refinement settles on a solution that rounding has chosen.
+        return _with_error(backend, problem, solution, 1 / backend.double(clear) - 1)
+
+    frame, valid = survey(backend, problem)
+    return backend.revise(valid, _invalid(backend, problem, valid), run, problem, frame, passes + 1)
+
+
+def orthogonal_factor(
+    backend: Backend, problem: Problem, frame: Frame, upper: Array, method: str = "auto"
+) -> tuple[Factor, Array]:
+    """The factor from Z's triangle, and whether the columns are clearly independent."""
+
+    def by_svd(problem: Problem, frame: Frame, upper: Array) -> Factor:
+        return factor_svd(backend, problem, frame, upper, evident_rank(backend, problem, frame))
+
+    factor, clear = factor_triangle(backend, problem, frame, upper)
+    if method != "qr":
+        factor = backend.revise(~clear | (method == "svd"), factor, by_svd, problem, frame, upper)
+    return factor, clear
+
+
+@compiled
+def _seminormal_draft(
+    backend: Backend, problem: Problem, frame: Frame, factor: Factor, method: Array, passes: Array
+) -> Draft:
+    rows = problem.rows
+    zero = backend.zeros((1,) * rows.batched + (1 + rows.p, rows.k))
+    zy, yy = backend.gradient(rows, frame, zero)
+    theta = newton_step(backend, factor, zy)
+    return Draft(frame, factor, theta, backend.xp.sqrt(yy), method, 0.0, passes + 1)
+
+
+def _from_factor(backend: Backend, problem: Problem, *draft: Array) -> Solution:
+    return refine(backend, problem, _seminormal_draft(backend, problem, *draft))
+
+
+@compiled
+def _with_error(backend: Backend, problem: Problem, solution: Solution, more: Array) -> Solution:
+    error = solution.error + more
+    status = backend.xp.where(
+        error <= problem.tol.accept, solution.status, float(Status.INACCURATE)
+    )
+    return solution._replace(error=error, status=status)
+
+
+def _row_space(backend: Backend, problem: Problem, frame: Frame, passes: Array) -> Solution:
+    factor, leakage = dual.factor_rows(backend, problem, frame)
+    solution = _from_factor(backend, problem, frame, factor, SVD, passes + 4)
+    theta = in_frame(backend, frame, solution.theta)
+    unseen = dual.row_space_error(backend, factor, leakage, theta)
+    return _with_error(backend, problem, solution, unseen)

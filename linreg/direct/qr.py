@@ -1,0 +1,89 @@
+"""Tall-skinny QR: the R of each block, merged pairwise. 2nq² flops, and no copy of X.
+
+Demmel, Grigori, Hoemmen and Langou, Communication-optimal parallel and sequential QR and LU
+factorizations.
+"""
+
+import functools
+
+from linreg.backends import Array, Backend, Frame, Rows, compiled
+from linreg.direct.factor import (
+    Factor,
+    assess,
+    clear_of_noise,
+    input_noise,
+    length,
+    with_condition,
+)
+from linreg.problem import ROUNDOFF, Problem, framed_penalty
+
+QR_ROUNDOFF = 8 * ROUNDOFF
+
+
+def square_triangle(backend: Backend, matrix: Array) -> Array:
+    """The R of `matrix`, padded to a square if there are too few rows."""
+    *batch, rows, columns = matrix.shape
+    if rows < columns:
+        matrix = backend.join([matrix, backend.zeros((*batch, columns - rows, columns))], axis=-2)
+    return backend.qr_factor(matrix)
+
+
+def stack_triangles(backend: Backend, first: Array, second: Array) -> Array:
+    return backend.qr_factor(backend.join([first, second], axis=-2))
+
+
+def _block_triangle(backend: Backend, block: Rows, frame: Frame) -> Array:
+    return square_triangle(backend, backend.design(block, frame, backend.xp.float64))
+
+
+@compiled
+def triangle(backend: Backend, rows: Rows, frame: Frame) -> Array:
+    """The R of √weights · [Z, Y]."""
+    merge = functools.partial(stack_triangles, backend)
+    return backend.fold(_block_triangle, rows, frame, merge=merge)
+
+
+def penalty_roots(backend: Backend, problem: Problem, frame: Frame, like: Array) -> Array:
+    """(..., q, 1): √penalty, with a 1 that pins the constant's coefficient if it is off."""
+    pinned = backend.eye(like.shape[-2], 1) * (1 - frame.constant) + backend.xp.zeros_like(like)
+    penalty = framed_penalty(backend, problem, frame)
+    return pinned if penalty is None else pinned + backend.xp.sqrt(penalty)
+
+
+def penalised(backend: Backend, problem: Problem, frame: Frame, upper: Array) -> Array:
+    """The triangle of the data and the penalty together."""
+    roots = penalty_roots(backend, problem, frame, upper[..., :1])
+    return stack_triangles(backend, backend.eye(upper.shape[-1]) * roots, upper)
+
+
+def column_norms(backend: Backend, upper: Array, constant: float) -> tuple[Array, Array]:
+    """Norms and spreads of Z's columns. The first row of its triangle holds the means."""
+    norms = length(backend, upper).mT
+    return norms, constant * length(backend, upper[..., 1:, :]).mT + (1 - constant) * norms
+
+
+def noise_levels(
+    backend: Backend, problem: Problem, frame: Frame, norms: Array, with_penalty: Array
+) -> Array:
+    """(..., p, 1): a column's input noise, and the rounding of its own factorisation."""
+    arithmetic = 2 * QR_ROUNDOFF * with_penalty[..., 1:, :]
+    return input_noise(backend, problem, frame, norms) + arithmetic
+
+
+@compiled
+def factor_triangle(
+    backend: Backend, problem: Problem, frame: Frame, upper: Array
+) -> tuple[Factor, Array]:
+    """The factor from the triangle of Z, and whether the columns are clearly independent."""
+    xp, eye = backend.xp, backend.eye(upper.shape[-1])
+    norms, spreads = column_norms(backend, upper, frame.constant)
+    full = penalised(backend, problem, frame, upper)
+    sizes = length(backend, full).mT
+    live = backend.double(sizes != 0)
+    full = stack_triangles(backend, eye * (1 - live), full)
+    root = backend.solve_triangular(full, eye) * live
+    root = xp.where(backend.eye(upper.shape[-1], 1) > 0, frame.constant * root, root)
+    factor = assess(backend, root, norms, spreads, backend.column_sums(live) - 1, QR_ROUNDOFF)
+    centred = full[..., 1:, 1:]
+    clear = clear_of_noise(backend, factor, noise_levels(backend, problem, frame, norms, sizes))
+    return with_condition(backend, factor, centred.mT @ centred), clear

@@ -1,0 +1,143 @@
+"""The result of a fit."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from linreg import backends, frames, metrics
+from linreg.arrays import common_backend, move, real_array, result_dtype
+from linreg.backends import NUMPY, Array, Backend
+from linreg.inputs import as_matrix, as_targets, broadcast_batch
+from linreg.problem import METHODS
+from linreg.status import Status
+
+_CONSTANTS = ("requested", "form", "feature_names", "one_target")
+_SHOWN_FEATURES = 20
+
+
+class History(NamedTuple):
+    """One entry after each step, of shape (steps, ...batch). A member that stops repeats its last."""
+
+    loss: Array  # the weighted mean squared error, plus the penalty over the total weight
+    error: Array  # the estimated relative error of the coefficients
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """Coefficients and how they were reached.
+
+    For one problem, the fields from `rank` to `passes` are plain numbers. In a batch, and inside
+    `jax.jit`, they are arrays with one entry for each problem.
+    """
+
+    coef: Array  # (..., p) or (..., p, k), in the user's units
+    intercept: Array  # (...) or (..., k)
+    rank: Any  # of the centred columns and any penalty; −1 where no factorisation was made
+    condition: Any  # estimated, of the standardised columns
+    error: Any  # estimated, relative to the largest standardised coefficient
+    status: Any
+    n_iter: Any  # steps of an iterative solver, or corrections of a direct one
+    passes: Any  # over X, set-up included
+    method: Any  # which direct method gave the result; `solver` names it
+    requested: str
+    one_target: bool
+    form: str | None = None  # "data" or "gram", for an iterative solver
+    history: History | None = None
+    alpha: Array = None  # None for a fit without a penalty
+    cv: Any = None  # the score curve, from a function that chose alpha
+    feature_names: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        backends.let_through_jit(type(self), _CONSTANTS)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self.__post_init__()
+
+    @property
+    def converged(self) -> Any:
+        return self.status == int(Status.CONVERGED)
+
+    @property
+    def solver(self) -> str:
+        """What ran. In a batch, the most careful method that any member needed."""
+        owner = backends.of(self.method) or NUMPY
+        if self.requested != "auto" or owner.is_traced(self.method):
+            return self.requested
+        return METHODS[int(np.max(owner.to_host(self.method)))]
+
+    def predict(self, X: Any) -> Array:
+        """X·coef + intercept, in X's array type."""
+        _, predicted = self._predict(X)
+        return predicted[..., 0] if self.one_target else predicted
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        """R² on these rows: the mean over targets, and one value for each problem of a batch."""
+        common_backend(X=X, y=y, sample_weight=sample_weight)
+        frames.require_same_index(X=X, y=y, sample_weight=sample_weight)
+        backend, predicted = self._predict(X)
+        y, owner = real_array(y, "y")
+        if self.one_target and tuple(y.shape[-2:]) != tuple(predicted.shape[-2:]):
+            y = y[..., None]
+        Y, _ = as_targets(move(y, owner, backend), predicted[(0,) * (predicted.ndim - 2) + (...,)])
+        return metrics.r2(Y, predicted, sample_weight=sample_weight)
+
+    def _predict(self, X: Any) -> tuple[Backend, Array]:
+        X, backend = real_array(frames.aligned(X, self.feature_names), "X")
+        owner = backends.of(self.coef) or NUMPY
+        if owner.is_traced(self.coef):
+            X, backend = move(X, backend, owner), owner
+        with backend.numerics():
+            xp, matrix = backend.xp, as_matrix(X)
+            coef, intercept = (
+                move(a[..., None] if self.one_target else a, owner, backend)
+                for a in (self.coef, self.intercept)
+            )
+            if matrix.shape[-1] != coef.shape[-2]:
+                hint = " A 1-D X is one feature: for one row, pass X[None]." if X.ndim == 1 else ""
+                raise ValueError(
+                    f"X has shape {tuple(X.shape)}, so {matrix.shape[-1]} features, "
+                    f"but the fit has {coef.shape[-2]}.{hint}"
+                )
+            broadcast_batch(X=matrix.shape[:-2], fit=coef.shape[:-2])
+            if result_dtype(backend, X) == "float64":
+                coef = backend.double(coef)
+            return backend, backend.apply(matrix, coef) + intercept[..., None, :]
+
+    def __repr__(self) -> str:
+        owner = backends.of(self.coef) or NUMPY
+        shape = tuple(self.coef.shape)
+        if owner.is_traced(self.coef) or not hasattr(self.coef, "dtype"):
+            return f"Fit(traced, coef of shape {shape})"
+        status = np.asarray((backends.of(self.status) or NUMPY).to_host(self.status))
+        if status.ndim:
+            codes, counts = np.unique(status, return_counts=True)
+            tally = ", ".join(f"{n} {Status(c)}" for c, n in zip(codes, counts, strict=True))
+            return f"Fit of {status.size} problems by {self.solver}: {tally}; coef of shape {shape}"
+        coef = owner.to_host(self.coef)
+        names = self.feature_names or [f"x{j}" for j in range(len(coef))]
+        table = [
+            (
+                "intercept",
+                np.asarray((backends.of(self.intercept) or NUMPY).to_host(self.intercept)),
+            )
+        ]
+        table += zip(names[:_SHOWN_FEATURES], coef, strict=False)
+        width = max(len(name) for name, _ in table)
+        lines = [f"Fit by {self.solver}: {Status(int(status))}{self._details()}"]
+        lines += [f"  {name:<{width}}  {_numbers(values)}" for name, values in table]
+        if len(coef) > _SHOWN_FEATURES:
+            lines.append(f"  and {len(coef) - _SHOWN_FEATURES} more features")
+        return "\n".join(lines)
+
+    def _details(self) -> str:
+        details = f", {int(self.n_iter)} steps" if self.form else ""
+        if self.rank >= 0:
+            details += f", rank {int(self.rank)}, condition {float(self.condition):.2g}"
+        return details
+
+
+def _numbers(values: Array) -> str:
+    flat = np.ravel(values)
+    return " ".join(f"{value:12.6g}" for value in flat[:6]) + " …" * (len(flat) > 6)

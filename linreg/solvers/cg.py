@@ -1,0 +1,63 @@
+"""Conjugate gradients on the normal equations, which are never formed: one pass over X a step.
+
+The error shrinks by at least (κ − 1)/(κ + 1) a step, where κ is the condition number of X.
+Hestenes and Stiefel, Methods of conjugate gradients for solving linear systems.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from linreg.backends import Array
+from linreg.solvers.objective import Objective
+from linreg.solvers.protocol import Solver
+
+_EXHAUSTED = 1e-31
+"""Below this share of its first size the gradient is all rounding, and following it does harm."""
+
+
+class State(NamedTuple):
+    theta: Array
+    gradient: Array
+    direction: Array
+    size: Array  # gradientᵀ · preconditioned gradient
+    first_size: Array
+    count: int
+
+
+@dataclass(frozen=True)
+class ConjugateGradient(Solver):
+    form: str = "data"
+
+    name = "cg"
+    max_iter = 20_000
+    needs_smoothness = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.learning_rate is not None:
+            raise ValueError(f"{self.name} finds each step's length itself: drop learning_rate.")
+
+    def init(self, objective: Objective, theta: Array) -> State:
+        return self.begin(objective, theta, objective.gradient(theta))
+
+    def begin(self, objective: Objective, theta: Array, gradient: Array) -> State:
+        direction = self._scaled(objective, gradient)
+        size = objective.dot(gradient, direction)
+        return State(theta, gradient, direction, size, size, 0)
+
+    def step(self, objective: Objective, state: State) -> State:
+        bend = objective.curvature(state.direction)
+        alive = objective.xp.where(state.size > _EXHAUSTED * state.first_size, state.size, 0.0)
+        length = objective.ratio(alive, objective.dot(state.direction, bend))
+        gradient = state.gradient - length * bend
+        scaled = self._scaled(objective, gradient)
+        size = objective.dot(gradient, scaled)
+        direction = scaled + objective.ratio(size, alive) * state.direction
+        theta = state.theta - length * state.direction
+        return State(theta, gradient, direction, size, state.first_size, state.count + 1)
+
+    def passes(self, objective: Objective) -> tuple[float, float]:
+        return 1, 1
+
+    def _scaled(self, objective: Objective, gradient: Array) -> Array:
+        return objective.precondition(gradient) if self.preconditioned else gradient
