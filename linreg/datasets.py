@@ -18,7 +18,7 @@ from linreg import backends
 
 __all__ = ["SPECTRA", "Problem", "make_problem"]
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating[Any]]
 _BLOCK_ENTRIES = 1 << 21
 
 # Each maps positions from 0 to 1, and the ratio of last to first, to singular values.
