@@ -26,6 +26,14 @@ class Data:
     feature_names: tuple[str, ...] | None = None
     origin: tuple[Array, Array] | None = None  # rows that were subtracted from X and Y
     eps: Array = None  # (p, 1), where X is rounded more coarsely than `dtype` says
+    summarised: bool = False  # the rows are stand-ins for a `Moments`: only their loss is true
+
+    def require_rows(self, purpose: str) -> None:
+        if self.summarised:
+            raise TypeError(
+                f"{purpose} needs the rows themselves, which Moments and streams do not keep. "
+                "Pass X and y as arrays, memory maps or frames."
+            )
 
     def rows(self, batch: Shape) -> Rows:
         """The arrays with the leading axes of `batch` as one."""
@@ -95,6 +103,8 @@ def read(
     backend: str | Backend | None,
     fit_intercept: bool,
     progress: bool = False,
+    *,
+    may_be_empty: bool = False,
 ) -> Data:
     if y is None:
         raise TypeError("y is missing. Pass the targets after X.")
@@ -109,7 +119,7 @@ def read(
     y, y_owner = real_array(y, "y")
     X = as_matrix(X)
     Y, one_target = as_targets(y, X)
-    if 0 in X.shape or 0 in Y.shape:
+    if 0 in (X.shape[-1], Y.shape[-1]) or (0 in (*X.shape, *Y.shape) and not may_be_empty):
         missing = {X.shape[-1]: "X has no columns", X.shape[-2]: "X has no rows"}
         raise ValueError(
             f"{missing.get(0, 'There is nothing to fit')}: X has shape {tuple(X.shape)} "
@@ -136,7 +146,7 @@ def choose_backend(backend: str | Backend | None, home: Backend) -> Backend:
 
 
 def _exceeds_float64(owner: Backend, array: Array) -> bool:
-    if owner is not NUMPY or array.dtype.kind not in "iu" or array.itemsize < 8:
+    if owner is not NUMPY or array.dtype.kind not in "iu" or array.itemsize < 8 or not array.size:
         return False
     return max(int(array.max()), -int(array.min())) > 2**53
 
