@@ -72,7 +72,14 @@ def test_numerics_are_float64_and_silent(backend):
     equal(quotient, [[1, np.nan]])
 
 
+def test_read_mixes_numbers_and_arrays(backend):
+    with backend.numerics():
+        array = backend.to_device(np.array([[1 / 3]]))
+        assert backend.read([2.0, array, 5, -array]) == [2, 1 / 3, 5, -1 / 3]
+
+
 def test_device_facts(backend):
+    assert backend.dtype_name(backend.to_device(np.ones(1, "f4"))) == "float32"
     assert backend.free_memory() > 2**20
     assert backend.device_name()
     assert not backend.is_traced((backend.to_device(np.ones(1)), None))
@@ -282,6 +289,21 @@ def test_gram_and_gradient(backend, case):
     rows, frame, theta = problem(61, 3, **case)
     check_gram(backend, rows, frame)
     check_gradient(backend, rows, frame, theta)
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_column_moments(backend):
+    rows, frame, _ = problem(61, 3, **PASSES["shared X"])
+    zz, zy, yy = textbook_gram(rows, frame)
+    sums, squares = run(backend, backend.jit(backend.column_moments), rows, frame)
+    close(sums, np.concat([zz[:, :1], zy[:, :1]], axis=-1).mT)
+    close(squares[..., 0], np.concat([np.linalg.diagonal(zz), yy[:, 0]], axis=-1))
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_apply_converts_to_the_dtype_of_the_coefficients(backend):
+    X, coef = np.arange(300, dtype="i4").reshape(100, 3), normal((3, 2))
+    close(run(backend, backend.apply, X, coef), X @ coef, strict=True)
 
 
 def test_gram_in_single_precision_is_shifted_first(backend):

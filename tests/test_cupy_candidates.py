@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 from backend_checks import assert_agree, check_gradient, check_gram, problem, run
 
+import linreg
 from linreg import backends
 from linreg.backends.trees import tree_map
+from linreg.solvers import GradientDescent
 
 with cupy_standin.installed():
     NAMES = list(importlib.import_module("linreg.backends.gpu_candidates").CANDIDATES)
@@ -114,6 +116,23 @@ def test_candidates_agree_with_the_default(name, n, p, case):
         return run(backend, passes, *problem(n, p, **case))
 
     assert_agree(results(make(name)), results(backends.get("cupy")), 1e-12)
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    "solver", ["auto", GradientDescent(form="data")], ids=["direct", "descent"]
+)
+@pytest.mark.parametrize("case", ["narrow", "tiny batch"])
+def test_candidates_fit_as_the_default_does(cupy, name, solver, case):
+    n, p, options = SHAPES[case]
+    (X, Y, weights, _), _, _ = problem(n, p, **options)
+    X, Y, weights = map(cupy.asarray, (X, Y, weights[..., 0]))
+    limits = {} if solver == "auto" else {"tol": 0, "max_iter": 3}
+    actual, expected = (
+        linreg.ols(X, Y, sample_weight=weights, solver=solver, backend=backend, **limits).coef.get()
+        for backend in (make(name), None)
+    )
+    assert_agree([actual], [expected], 1e-11)
 
 
 @pytest.mark.usefixtures("standin")
