@@ -33,8 +33,12 @@ def achieved_rates(row: Row) -> tuple[float, float]:
 
 
 def ceilings(results: Results, row: Row) -> tuple[float, float]:
-    found = results.backends[row["backend"]]
-    return found["gb_per_s"], found[f"gflop_per_s_{row['dtype']}"]
+    """The best rates that any backend of this run measured on the row's processor."""
+    on_gpu = results.backends[row["backend"]]["on_gpu"]
+    peers = [found for found in results.backends.values() if found["on_gpu"] == on_gpu]
+    names = ("gb_per_s", f"gflop_per_s_{row['dtype']}")
+    reading, arithmetic = (max(found[name] for found in peers) for name in names)
+    return reading, arithmetic
 
 
 def share_of_ceiling(results: Results, row: Row) -> float:

@@ -47,11 +47,11 @@ def gpu(
         raise ValueError(f"{Path(checkout).resolve()} has no tests folder; name the checkout")
     if find_spec("pytest") is None:
         raise ModuleNotFoundError("the GPU tests need pytest; install it", name="pytest")
-    names, unusable = (["numpy", "jax"], {}) if rehearse else _gpu_backends()
+    names, unusable = (["jax", "numpy"], {}) if rehearse else _gpu_backends()
     scale = _REHEARSAL_SCALE if rehearse else 1.0
     heats = [heat for name in names for heat in gpu_heats(name, scale)]
-    options = {"timeout": 30.0, **options, "deadline": start + seconds / 2}
-    results = run("gpu", {"rehearsal": rehearse}, heats, whole_fit(scale), scale, **options)
+    options = {"timeout": 20.0, **options, "deadline": start + seconds / 2}
+    results = run("gpu", {"rehearsal": rehearse}, heats, whole_fit(scale), ceilings=True, **options)
     results.skipped |= unusable
     results.tests = _run_tests(Path(checkout), results.folder, start + seconds - time.monotonic())
     results.save()
@@ -60,7 +60,7 @@ def gpu(
 
 def _gpu_backends() -> tuple[list[str], dict[str, str]]:
     usable, unusable = [], {}
-    for name in ("cupy", "jax"):
+    for name in ("jax", "cupy"):  # JAX has fewer entrants, and leaves its spare time to CuPy
         with Worker() as worker:
             found = describe(name, worker)
         if found.get("on_gpu"):
@@ -98,7 +98,10 @@ def gpu_heats(backend: str, scale: float) -> list[Heat]:
         Workload("OLS", replace(tall, columns=10), [*fits, *rivals("torch")], None),
     ]  # fmt: skip
     if scale != 1:
-        loads = [replace(at, problem=at.problem.scaled(scale), target_seconds=None) for at in loads]
+        loads = [
+            replace(at, problem=at.problem.scaled(scale), target=None, target_seconds=None)
+            for at in loads
+        ]
     return [
         replace(load.heat(copies=1), backend=backend, open=partial(_open_on_device, load))
         for load in loads

@@ -159,7 +159,7 @@ def _plot_curve(panels: Any, row: Row, style: dict[str, Any], floor: float) -> N
         x, log_y = (np.interp(between, range(len(points)), at) for at in (costs, np.log(errors)))
         axes.plot(x, np.exp(log_y), markevery=_SEGMENTS, **style)
         if measure == "seconds" and row["repeats"] > 1:
-            spread = [row["seconds_min"], row["seconds_max"]]
+            spread = [row["seconds_low"], row["seconds_high"]]
             axes.plot(spread, [errors[-1]] * 2, color=style["color"], marker="|", linewidth=0.8)
 
 
@@ -174,6 +174,20 @@ def _series(results: Results) -> Iterable[tuple[str, str, list[Row]]]:
             ]
             if rows:
                 yield backend, entrant, sorted(rows, key=lambda row: row[over])
+
+
+def _flag(axes: Any, rows: list[Row], x: list[Any], y: list[Any], styles: dict[str, Any]) -> None:
+    """Ring the fits that said they had not converged, and give the ring a place in the legend."""
+    ring = {
+        "color": "#B00020",
+        "marker": "o",
+        "markersize": 11,
+        "fillstyle": "none",
+        "linestyle": "",
+    }
+    for row, *point in zip(rows, x, y, strict=True):
+        if row["status"] != "ok":
+            axes.plot(*point, clip_on=False, **styles.setdefault("said it had not converged", ring))
 
 
 def _sweep(results: Results) -> Figure:
@@ -193,14 +207,12 @@ def _sweep(results: Results) -> Figure:
         )
         for axes, measure in zip(panels, measures.values(), strict=True):
             axes.plot(sizes, [measure(row) for row in rows], **style)
-        low, high = ([row[f"seconds_{end}"] for row in rows] for end in ("min", "max"))
+        low, high = ([row[f"seconds_{end}"] for row in rows] for end in ("low", "high"))
         panels[0].fill_between(sizes, low, high, color=style["color"], alpha=0.15, linewidth=0)
-        for row in rows:
-            if row["status"] != "ok":
-                panels[0].plot(row[over], row["seconds"], "x", color="#B00020", markersize=10)
+        _flag(panels[0], rows, sizes, [row["seconds"] for row in rows], styles)
         tops = zip(*(analysis.ceilings(results, row) for row in rows), strict=True)
         for axes, top in zip(panels[2:], tops, strict=True):
-            axes.plot(sizes, top, color="#AAAAAA", linestyle=_DASHES[backend], zorder=1)
+            axes.plot(sizes, top, color="#AAAAAA", zorder=1)
     for axes, label in zip(panels, measures, strict=True):
         axes.set_ylabel(label)
         _logarithmic(axes, "y")
@@ -213,12 +225,10 @@ def _sweep(results: Results) -> Figure:
     if over != "dtype":
         _logarithmic(panels[0], "x", _power if over == "rows" else _tick)
     styles |= {
-        name: {"color": "#444444", "linestyle": _DASHES[name]}
+        name: {"color": "#444444", "linestyle": _DASHES[name], "linewidth": 1}
         for name in results.distinct("backend")
     }
     styles["measured ceiling"] = {"color": "#AAAAAA"}
-    if results.where(status="not converged"):
-        styles["not converged"] = {"color": "#B00020", "marker": "x", "linestyle": "none"}
     _legend(figure, styles)
     figure.suptitle(f"Scaling: {_describe(results, over)}")
     return figure
@@ -229,11 +239,15 @@ def _accuracy(results: Results) -> Figure:
     figure = Figure((_WIDTH, 3.8), layout="constrained")
     grid = figure.subplots(1, len(names), sharey=True, squeeze=False)[0]
     panels = dict(zip(names, grid, strict=True))
+    # Accurate solvers lie on one another, so each is drawn a little thinner than the last.
+    ours = [name for name, style in styles.items() if "markerfacecolor" not in style]
+    for name, style in styles.items():
+        above = min(3, len(ours) - 1 - ours.index(name)) if name in ours else 0
+        style.update(linewidth=1 + 0.6 * above, markersize=4 + 1.6 * above)
     for backend, entrant, rows in _series(results):
-        style = {**styles[entrant], "linewidth": 0.9 if rows[0]["peer"] else 1.8, "clip_on": False}
-        panels[backend].plot(
-            [row["condition"] for row in rows], [*map(analysis.digits, rows)], **style
-        )
+        points = [row["condition"] for row in rows], [*map(analysis.digits, rows)]
+        panels[backend].plot(*points, clip_on=False, **styles[entrant])
+        _flag(panels[backend], rows, *points, styles)
     for backend, axes in panels.items():
         axes.set(title=backend, xlabel="Condition number", ylim=(0, analysis.MOST_DIGITS + 0.4))
         _logarithmic(axes, "x", _power)

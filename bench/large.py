@@ -216,4 +216,4 @@ def scale(
 ) -> Results:
     """Run the rows of `LARGE` named in `only`, with `scale` times as much data."""
     heats = [make(scale) for make in choose(LARGE, only, scale)]
-    return run("scale", {"scale": scale}, heats, whole_fit(scale), scale, **options)
+    return run("scale", {"scale": scale}, heats, whole_fit(scale), ceilings=True, **options)

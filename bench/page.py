@@ -10,7 +10,7 @@ from linreg.bench.tables import remarks, tables
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1a1a1a; background: #fff;
-       max-width: 72rem; margin: 2rem auto; padding: 0 1rem; }
+       max-width: 76rem; margin: 2rem auto; padding: 0 1rem; }
 h1 { font-size: 1.6rem; margin-bottom: 0; }
 h2 { font-size: 1.05rem; margin: 2.2rem 0 0.5rem; }
 p, dt { color: #555; }
@@ -21,6 +21,7 @@ table { border-collapse: collapse; font-size: 0.87rem; font-variant-numeric: tab
         border-block: 2px solid #1a1a1a; }
 th { border-bottom: 1px solid #1a1a1a; }
 th, td { padding: 0.2rem 0.6rem; text-align: left; white-space: nowrap; }
+td:first-child { white-space: normal; min-width: 6rem; }
 tbody tr:nth-child(even) { background: #f5f5f5; }
 .number { text-align: right; }
 dl { display: grid; grid-template-columns: max-content 1fr; gap: 0.2rem 1.2rem; }

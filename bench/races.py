@@ -70,9 +70,7 @@ def sweep(
     cases = _varied(problem, over, SWEEPS[over][1] if values is None else values)
     heats = _heats(cases, _entrants(solvers, peers), backends)
     settings = {"problem": problem.facts(), "over": over, "repeats": repeats}
-    # Ceilings are measured on matrices no larger than the sweep's own need.
-    ceiling_scale = max(case.nbytes for case in cases.values()) / 2**24
-    return run("sweep", settings, heats, WholeFit(repeats), ceiling_scale, **options)
+    return run("sweep", settings, heats, WholeFit(repeats), ceilings=True, **options)
 
 
 def accuracy(
@@ -111,10 +109,8 @@ def _varied(problem: Synthetic, over: str, values: Sequence[Any]) -> dict[str, S
         raise ValueError(f"give at least one value of {over}")
     if over == "condition" and problem.correlation is not None:
         raise ValueError("correlation fixes the condition number; leave it out to vary that")
-    return {
-        f"{over} {value:{'g' if over == 'condition' else ''}}": replace(problem, **{over: value})
-        for value in values
-    }
+    style = {"condition": "g", "dtype": ""}.get(over, ",")
+    return {f"{over} {value:{style}}": replace(problem, **{over: value}) for value in values}
 
 
 def _heats(

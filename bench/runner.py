@@ -1,6 +1,7 @@
 """Runs heats, one process per backend, and saves each row as it comes."""
 
 import math
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -50,8 +51,8 @@ def run(
     settings: dict[str, Any],
     heats: Sequence[Heat],
     trial: Trial,
-    ceiling_scale: float | None = None,
     *,
+    ceilings: bool = False,
     out: Location | None = None,
     resume: bool = False,
     overwrite: bool = False,
@@ -62,20 +63,26 @@ def run(
     """Run every entrant of every heat that `out` does not already hold.
 
     An entrant is stopped after `timeout` seconds, and nothing runs past `deadline`, which is a
-    time on `time.monotonic`. The machine's ceilings are measured if `ceiling_scale` is given.
+    time on `time.monotonic`. Each backend gets an equal share of the time that is left.
     """
     if not timeout > 0:
         raise ValueError(f"timeout must be positive: {timeout}")
+    if not heats:
+        raise ValueError("there is nothing to run; name at least one backend")
     for heat in heats:
         _check(heat)
+    # A run of tiny problems measures its ceilings on small matrices too.
+    ceiling_scale = max(heat.host_bytes for heat in heats) / 2**25 if ceilings else None
     results = begin(suite, settings, out, resume=resume, overwrite=overwrite)
     waiting = [(heat, _to_run(heat, results)) for heat in heats]
     total = sum(len(entrants) for _, entrants in waiting)
     with tqdm(total=total, disable=not progress, leave=False, unit="entrant") as bar:
-        for backend in dict.fromkeys(heat.backend for heat, entrants in waiting if entrants):
+        names = list(dict.fromkeys(heat.backend for heat, entrants in waiting if entrants))
+        for index, backend in enumerate(names):
             own = [(heat, entrants) for heat, entrants in waiting if heat.backend == backend]
             bar.set_description(f"starting {backend}")
-            with Worker(deadline) as worker:
+            share = (deadline - time.monotonic()) / (len(names) - index)
+            with Worker(time.monotonic() + share) as worker:
                 if not _admit(backend, worker, results, ceiling_scale):
                     bar.total -= sum(len(entrants) for _, entrants in own)
                     continue

@@ -64,7 +64,7 @@ def _triangular_factor(X: Any, Y: Any, weights: Floats) -> Floats:
         block = np.concat([X[..., rows, :], Y[..., rows, :]], axis=-1) - shift
         block = np.insert(block, 0, 1.0, axis=-1) * np.sqrt(weights[rows, None])
         factor = np.linalg.qr(np.concat([factor, block], axis=-2), mode="r")
-    return factor
+    return np.asarray(factor)
 
 
 def _solve_exactly(X: Any, Y: Any, weights: Floats) -> Floats:

@@ -20,7 +20,7 @@ def _cells(row: Row) -> dict[str, str]:
     cells["Result"] = row["status"]
     if "seconds" not in row:
         return cells
-    spread = (row["seconds_max"] - row["seconds_min"]) / 2 / row["seconds"]
+    spread = (row["seconds_high"] - row["seconds_low"]) / 2 / row["seconds"]
     cells["Time"] = duration(row["seconds"])
     cells["Spread"] = f"±{spread:.0%} ({row['repeats']})" if row["repeats"] > 1 else "once"
     if row["form"]:
@@ -88,7 +88,7 @@ def _sweep(results: Results) -> list[Table]:
         {
             "Entrant": found.entrant,
             "Change": f"{found.faster} overtakes {found.slower}",
-            "At about": f"{found.at:,.0f}",
+            "At about": f"{float(f'{found.at:.2g}'):,.0f}",
             "Between": "{:,.0f} and {:,.0f}".format(*found.between),
         }
         for found in analysis.crossovers(results)
@@ -134,7 +134,7 @@ def _speed(results: Results) -> list[Table]:
     def cells(standing: analysis.Standing) -> dict[str, str]:
         ours, peer, _ = standing
         found = {**_cells(ours), "Work": work_label(results, ours), "Target": _target(standing)}
-        found["Ours"] = found.get("Time", ours["status"])
+        found["Ours"] = found.get("Time", found["Result"])
         if "seconds" in ours and "rows" in ours:
             found["Ceiling"] = f"{analysis.share_of_ceiling(results, ours):.0%}"
         if peer is not None:
@@ -172,7 +172,7 @@ def _speed(results: Results) -> list[Table]:
 
 def remarks(results: Results) -> list[str]:
     """What ran where, what was left out or failed, and why."""
-    lines = []
+    lines = ["A rehearsal: nothing ran on a GPU."] if results.settings.get("rehearsal") else []
     for name, found in results.backends.items():
         device = found["device"] if found["on_gpu"] else results.environment["processor"]
         line = f"{name} ran on {device}"
@@ -183,7 +183,8 @@ def remarks(results: Results) -> list[str]:
                 f"{three_digits(found['gflop_per_s_float32'])} in float32"
             )
         lines.append(line + ".")
-    if results.suite == "sweep" and len(results.backends) > 1 and not analysis.crossovers(results):
+    by_size = results.suite == "sweep" and results.settings["over"] != "dtype"
+    if by_size and len(results.backends) > 1 and not analysis.crossovers(results):
         lines.append("No backend overtakes another within this sweep.")
     lines += [f"Skipped {name}: {reason}" for name, reason in results.skipped.items()]
     lines += [

@@ -13,6 +13,7 @@ from linreg.bench.measuring import clock, peak_memory, to_host
 from linreg.bench.problems import Arena
 
 Row = dict[str, Any]
+_SLOW_SECONDS = 5.0
 _MOST_REPEATS = 1000
 _MOST_STEPS = 1_000_000
 
@@ -21,8 +22,8 @@ _MOST_STEPS = 1_000_000
 class WholeFit:
     """Time the entrant's default call, and watch its memory.
 
-    Without `repeats`, calls repeat until they fill `seconds`, at least three times where they
-    can. A peer whose first call takes longer than that, and compiles nothing, runs only once.
+    The first call is a warm-up, unless it is so slow that starting cold cannot matter. Without
+    `repeats`, calls then repeat for a third of `seconds`, and thrice if each takes under `seconds`.
     """
 
     repeats: int | None = None
@@ -35,13 +36,16 @@ class WholeFit:
         with peak_memory(backend, trace=False) as peak:
             first, answer = clock(call, None, backend)
         times, compiling = [first], None
-        if self.repeats or entrant.compiles or first < self.seconds:
-            with peak_memory(backend, trace=True) as peak:
-                warm, answer = clock(call, None, backend)
+        if self.repeats or entrant.compiles or backend.on_gpu or first < _SLOW_SECONDS:
+            warm, answer = clock(call, None, backend)
+            quick = warm < self.seconds
             fitting = min(int(self.seconds / 3 / warm), _MOST_REPEATS)
-            count = self.repeats or max(fitting, 3 if warm < self.seconds else 1)
-            times = [clock(call, None, backend)[0] for _ in range(count)]
+            count = self.repeats or max(fitting, 3 if quick else 1)
+            times = [warm, *(clock(call, None, backend)[0] for _ in range(count - 1))]
             compiling = max(0.0, first - statistics.median(times))
+            if quick or entrant.compiles:
+                with peak_memory(backend, trace=True) as peak:
+                    clock(call, None, backend)
         row = _summary(arena, answer, times, compiling)
         status = "not converged" if row["converged"] is False else "ok"
         status = "diverged" if row["error"] is None and answer.value is not None else status
@@ -150,8 +154,8 @@ def _summary(
 
     return {
         "seconds": statistics.median(times),
-        "seconds_min": min(times),
-        "seconds_max": max(times),
+        "seconds_low": float(np.percentile(times, 25)),
+        "seconds_high": float(np.percentile(times, 75)),
         "repeats": len(times),
         "compile_seconds": compiling,
         "transfer_seconds": arena.transfer_seconds,

@@ -135,4 +135,4 @@ def peers(
     # A new shape can make two rows the same.
     distinct = list({heat.case: heat for heat in heats}.values())
     settings = {"scale": scale, "changes": dict(changes or {})}
-    return run("peers", settings, distinct, whole_fit(scale), scale, **options)
+    return run("peers", settings, distinct, whole_fit(scale), ceilings=True, **options)

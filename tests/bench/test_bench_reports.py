@@ -16,8 +16,8 @@ PROBLEM = bench.Synthetic(rows=1_000_000, columns=10).facts()
 def row(entrant, seconds, **fields):
     return {
         "case": "rows 1", "backend": "numpy", "entrant": entrant, "peer": False, "work": 1,
-        **PROBLEM, "status": "ok", "seconds": seconds, "seconds_min": seconds,
-        "seconds_max": seconds, "repeats": 1, "compile_seconds": 0.0, "error": 1e-9, "steps": 4,
+        **PROBLEM, "status": "ok", "seconds": seconds, "seconds_low": seconds,
+        "seconds_high": seconds, "repeats": 1, "compile_seconds": 0.0, "error": 1e-9, "steps": 4,
         "passes": 2, "form": None, "peak_bytes": 10**6, "target": 2,
         "curve": {"steps": [4], "passes": [2], "seconds": [seconds], "error": [1e-9]}, **fields,
     }  # fmt: skip

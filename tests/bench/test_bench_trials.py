@@ -66,12 +66,17 @@ def test_repeats_that_are_asked_for_are_made_whatever_they_cost(monkeypatch):
 
 
 def test_slow_peer_runs_once_unless_it_compiles(monkeypatch):
-    peer = Simulation(monkeypatch, lambda _: 0.0, setup=3)
+    peer = Simulation(monkeypatch, lambda _: 0.0, setup=6)
     assert (peer.run(WholeFit())["repeats"], len(peer.calls)) == (1, 1)
     row = Simulation(monkeypatch, lambda _: 0.0, setup=0.5, compiling=4).run(
         WholeFit(), compiles=True
     )
     assert (row["seconds"], row["compile_seconds"], row["repeats"]) == (0.5, 4, 3)
+
+
+def test_a_peers_cold_start_is_not_held_against_it(monkeypatch):
+    row = Simulation(monkeypatch, lambda _: 0.0, setup=1.5, compiling=2).run(WholeFit())
+    assert (row["seconds"], row["repeats"]) == (1.5, 1)
 
 
 def test_peak_memory_sees_a_passing_array():
