@@ -59,11 +59,10 @@ def peak_memory(backend: Backend, *, trace: bool) -> Iterator[Callable[[], int]]
         tracemalloc.stop()
 
 
-def ceilings(backend: Backend, scale: float = 1.0) -> dict[str, float]:
+def ceilings(backend: Backend) -> dict[str, float]:
     """The best rates of reading a large matrix, and of multiplying square ones, on this backend."""
     xp = backend.xp
-    side = max(64, int((8192 if backend.on_gpu else 1536) * min(scale, 1) ** (1 / 3)))
-    rows = max(64, int((1 << 19 if backend.on_gpu else 1 << 16) * min(scale, 1)))
+    side, rows = (8192, 1 << 19) if backend.on_gpu else (1536, 1 << 16)
     product = backend.jit(xp.matmul)
 
     def best(left: Any, right: Any) -> float:

@@ -2,11 +2,13 @@
 
 import math
 import time
+import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from hashlib import sha256
 from os import PathLike
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -126,7 +128,10 @@ class Arrays:
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
         """Read the arrays `X`, `y` and, if it is there, `sample_weight` from an .npz file."""
-        with np.lib.npyio.NpzFile(path) as stored:  # type: ignore[arg-type]
+        with Path(path).open("rb") as file:
+            if not zipfile.is_zipfile(file):
+                raise ValueError(f"{path} is not an .npz file; write one with numpy.savez")
+        with np.load(path) as stored:
             if not {"X", "y"} <= set(stored):
                 raise ValueError(f"{path} must hold arrays named X and y; it has {list(stored)}")
             return cls(stored["X"], stored["y"], stored.get("sample_weight"))

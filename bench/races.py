@@ -10,7 +10,7 @@ from linreg.bench.problems import Arrays, Synthetic
 from linreg.bench.results import Results
 from linreg.bench.rivals import RIVALS, rivals
 from linreg.bench.runner import Heat, RunOptions, run
-from linreg.bench.trials import Curve, WholeFit
+from linreg.bench.trials import PAUSE, Curve, WholeFit
 from linreg.solvers import BY_NAME, Solver
 
 Solvers = Sequence[str | Solver | Entrant]
@@ -48,7 +48,13 @@ def convergence(
     entrants = _entrants(solvers, peers, pin_form=True)
     heats = _heats({problem.label: problem}, entrants, backends)
     settings = {"problem": facts, "accuracy": accuracy, "budget": budget, "repeats": repeats}
-    return run("convergence", settings, heats, Curve(accuracy, budget, repeats), **options)
+    return run(
+        "convergence",
+        settings,
+        heats,
+        Curve(accuracy, budget, repeats, PAUSE * bool(peers)),
+        **options,
+    )
 
 
 def sweep(
@@ -70,7 +76,14 @@ def sweep(
     cases = _varied(problem, over, SWEEPS[over][1] if values is None else values)
     heats = _heats(cases, _entrants(solvers, peers), backends)
     settings = {"problem": problem.facts(), "over": over, "repeats": repeats}
-    return run("sweep", settings, heats, WholeFit(repeats), ceilings=True, **options)
+    return run(
+        "sweep",
+        settings,
+        heats,
+        WholeFit(repeats, pause=PAUSE * bool(peers)),
+        ceilings=True,
+        **options,
+    )
 
 
 def accuracy(

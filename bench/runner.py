@@ -71,10 +71,9 @@ def run(
         raise ValueError("there is nothing to run; name at least one backend")
     for heat in heats:
         _check(heat)
-    # A run of tiny problems measures its ceilings on small matrices too.
-    ceiling_scale = max(heat.host_bytes for heat in heats) / 2**25 if ceilings else None
     results = begin(suite, settings, out, resume=resume, overwrite=overwrite)
     waiting = [(heat, _to_run(heat, results)) for heat in heats]
+    results.save()  # a folder that cannot be written fails before the work, not after
     total = sum(len(entrants) for _, entrants in waiting)
     with tqdm(total=total, disable=not progress, leave=False, unit="entrant") as bar:
         names = list(dict.fromkeys(heat.backend for heat, entrants in waiting if entrants))
@@ -83,7 +82,7 @@ def run(
             bar.set_description(f"starting {backend}")
             share = (deadline - time.monotonic()) / (len(names) - index)
             with Worker(time.monotonic() + share) as worker:
-                if not _admit(backend, worker, results, ceiling_scale):
+                if not _admit(backend, worker, results, ceilings):
                     bar.total -= sum(len(entrants) for _, entrants in own)
                     continue
                 for heat, entrants in own:
@@ -120,10 +119,10 @@ def _to_run(heat: Heat, results: Results) -> list[Entrant]:
     return [entrant for entrant in eligible if entrant.installed and entrant.name not in done]
 
 
-def _admit(backend: str, worker: Worker, results: Results, ceiling_scale: float | None) -> bool:
+def _admit(backend: str, worker: Worker, results: Results, ceilings: bool) -> bool:
     """Record the backend's device, or why it cannot be used."""
     if backend not in results.backends:
-        reply = describe(backend, worker, ceiling_scale)
+        reply = describe(backend, worker, ceilings)
         if "detail" in reply:
             results.skipped[backend] = reply["detail"]
             return False
@@ -132,17 +131,17 @@ def _admit(backend: str, worker: Worker, results: Results, ceiling_scale: float 
     return True
 
 
-def describe(backend: str, worker: Worker, ceiling_scale: float | None = None) -> dict[str, Any]:
+def describe(backend: str, worker: Worker, ceilings: bool = False) -> dict[str, Any]:
     """The backend's device and ceilings, or a `detail` that says why it is unusable."""
-    return worker.attempt(nullcontext, lambda _: _describe(backend, ceiling_scale), math.inf)
+    return worker.attempt(nullcontext, lambda _: _describe(backend, ceilings), math.inf)
 
 
-def _describe(name: str, ceiling_scale: float | None) -> dict[str, Any]:
+def _describe(name: str, ceilings: bool) -> dict[str, Any]:
     try:
         backend = backends.get(name)
     except backends.BackendUnavailableError as error:
         return {"detail": str(error)}
-    rates = {} if ceiling_scale is None else measuring.ceilings(backend, ceiling_scale)
+    rates = measuring.ceilings(backend) if ceilings else {}
     return {"device": backend.device_name(), "on_gpu": backend.on_gpu, **rates}
 
 

@@ -186,11 +186,12 @@ def remarks(results: Results) -> list[str]:
     by_size = results.suite == "sweep" and results.settings["over"] != "dtype"
     if by_size and len(results.backends) > 1 and not analysis.crossovers(results):
         lines.append("No backend overtakes another within this sweep.")
-    lines += [f"Skipped {name}: {reason}" for name, reason in results.skipped.items()]
+    skipped = {row["entrant"]: row["detail"] for row in results.where(status="skipped")}
+    lines += [f"Skipped {name}: {reason}" for name, reason in (results.skipped | skipped).items()]
     lines += [
         f"{row['entrant']} on {row['backend']}, {row['case']}: {row['status']} ({row['detail']})"
         for row in results.rows
-        if "detail" in row
+        if "detail" in row and row["status"] != "skipped"
     ]
     if results.tests is not None:
         lines.append("Tests {status}: {summary}".format(**results.tests))

@@ -13,6 +13,7 @@ from linreg.bench.measuring import clock, peak_memory, to_host
 from linreg.bench.problems import Arena
 
 Row = dict[str, Any]
+PAUSE = 0.2  # between libraries, for the last one's idle threads to stop spinning
 _SLOW_SECONDS = 5.0
 _MOST_REPEATS = 1000
 _MOST_STEPS = 1_000_000
@@ -28,7 +29,7 @@ class WholeFit:
 
     repeats: int | None = None
     seconds: float = 1.0
-    pause: float = 0.0  # lets the last library's idle threads stop spinning
+    pause: float = 0.0
 
     def __call__(self, arena: Arena, entrant: Entrant) -> Row:
         call, backend = entrant.prepare(arena), arena.backend
@@ -69,9 +70,11 @@ class Curve:
     accuracy: float
     budget: float
     repeats: int | None = None
+    pause: float = 0.0
 
     def __call__(self, arena: Arena, entrant: Entrant) -> Row:
         call, backend = entrant.prepare(arena), arena.backend
+        time.sleep(self.pause)
         steps = 1 if entrant.iterative else None
         first = clock(call, steps, backend)[0]
         answers: dict[Point, Answer] = {}

@@ -12,7 +12,7 @@ from linreg.bench.problems import Arena, Synthetic
 from linreg.bench.results import Results
 from linreg.bench.rivals import beside_numpy, rivals
 from linreg.bench.runner import Heat, RunOptions, run
-from linreg.bench.trials import WholeFit
+from linreg.bench.trials import PAUSE, WholeFit
 
 Choice = TypeVar("Choice")
 
@@ -113,8 +113,8 @@ def choose(table: Mapping[str, Choice], only: Sequence[str] | None, scale: float
 
 
 def whole_fit(scale: float) -> WholeFit:
-    """Scaled-down runs are also quicker to repeat and to pause."""
-    return WholeFit(seconds=min(1.0, 10 * scale), pause=min(0.2, 2 * scale))
+    """Scaled-down runs are also repeated for less time."""
+    return WholeFit(seconds=min(1.0, 10 * scale), pause=PAUSE)
 
 
 def peers(

@@ -73,6 +73,7 @@ def test_a_users_solver_and_data_enter_from_the_command_line(capsys):
     [
         ("--rows 1e12", "needs 1,616,000.0 GB"),
         ("--data absent.npz", "absent.npz"),
+        ("--data pyproject.toml", "not an .npz file"),
         ("--data absent.npz --rows 9", "leave out --rows"),
         ("--solvers absent.py:Mine", "absent.py"),
         ("--solvers json:Mine", "cannot load the solver"),
@@ -85,6 +86,7 @@ def test_a_users_solver_and_data_enter_from_the_command_line(capsys):
     ],
 )
 def test_bad_requests_get_one_line(capsys, arguments, message):
+    Path("pyproject.toml").write_text("")
     assert cli.main(arguments.split()) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line

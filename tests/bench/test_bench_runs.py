@@ -57,7 +57,8 @@ def test_interrupted_sweep_resumes_and_is_never_overwritten_unasked(tmp_path, mo
 
     def save_and_interrupt(results):
         save(results)
-        raise KeyboardInterrupt
+        if results.rows:
+            raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         patch.setattr(bench.Results, "save", save_and_interrupt)
