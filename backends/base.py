@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from linreg.backends import blocks
-from linreg.backends.rows import Frame, Gradient, Gram, Rows
+from linreg.backends.rows import Extents, Frame, Gradient, Gram, Rows
 from linreg.backends.trees import (
     Array,
     T,
@@ -43,6 +43,7 @@ def compiled(function: Function) -> Function:
 
 class Backend:
     on_gpu = False
+    is_sparse = False
     block_bytes = 2**20
     """A pass converts this much of the data at a time."""
     batch_bytes = 2**20
@@ -166,6 +167,14 @@ class Backend:
             return xp.where(needed, new, old + self.zeros((1, 1, 1)))
 
         return tree_map(scatter, revised, current)
+
+    def detach(self, tree: T) -> T:
+        """The same values, without derivatives."""
+        return tree
+
+    def fixed_point(self, correction: Callable[[Array], Array], point: Array) -> Array:
+        """`point`, with the derivatives of the root of `correction`, a Newton step towards it."""
+        return point
 
     def put(self, buffer: Array, index: Any, value: Array) -> Array:
         """`buffer` with `buffer[index] = value`. The buffer passed in is spent."""
@@ -311,6 +320,17 @@ class Backend:
 
     def gradient(self, rows: Rows, frame: Frame, theta: Array) -> Gradient:
         return self.fold(blocks.gradient, rows, frame, theta)
+
+    def extents(self, rows: Rows, frame: Frame) -> Extents:
+        larger = functools.partial(tree_map, self.xp.maximum)
+        return self.fold(blocks.extents, rows, frame, merge=larger)
+
+    def invalid_rows_start(self, rows: Rows) -> int:
+        """A row before which all values are known to be valid."""
+        return 0
+
+    def expect(self, rows: Rows, passes: int) -> None:
+        """Announce about this many passes, for a backend that can prepare for a long job."""
 
     def apply(self, X: Array, coef: Array) -> Array:
         """X @ coef in coef's dtype, converting X a block at a time."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from linreg.backends.rows import Frame, Gradient, Gram, Rows
+from linreg.backends.rows import Extents, Frame, Gradient, Gram, Rows
 from linreg.backends.trees import Array
 
 if TYPE_CHECKING:
@@ -77,3 +77,20 @@ def gradient(backend: Backend, block: Rows, frame: Frame, theta: Array) -> Gradi
         backend.join([frame.constant * backend.column_sums(weighted), slopes], axis=-2),
         backend.column_sums(weighted * residual),
     )
+
+
+def extents(backend: Backend, block: Rows, frame: Frame) -> Extents:
+    xp = backend.xp
+    weights = None if block.weights is None else backend.double(block.weights)
+
+    def farthest(values: Array, shift: Array) -> Array:
+        distance = xp.abs(backend.double(values) / 2 - shift / 2)  # halved, so as not to overflow
+        if weights is not None:
+            distance = xp.where(weights == 0, 0.0, distance)
+        return backend.column_maxima(xp.where(xp.isnan(distance), xp.inf, distance))
+
+    x, y = farthest(block.X, frame.x_shift), farthest(block.Y, frame.y_shift)
+    if weights is None:
+        return Extents(x, y, xp.ones_like(x[..., :1]))
+    heaviest = backend.column_maxima(xp.where(weights >= 0, weights, xp.inf))
+    return Extents(x, y, heaviest + xp.zeros_like(x[..., :1]))

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from linreg.backends import jax_sealed
 from linreg.backends.base import Backend, Function
 from linreg.backends.rows import Rows
 from linreg.backends.trees import Array, T, add, leaves, member_count, tree_map
@@ -21,6 +22,15 @@ _UNROLLED_ORDER = 10
 @functools.cache
 def _jitted(function: Callable[..., T], constants: tuple[str, ...]) -> Callable[..., T]:
     return jax.jit(function, static_argnums=0, static_argnames=constants)
+
+
+@jax.custom_batching.custom_vmap
+def _any_member(mask: Array) -> Array:
+    """`any`, over a caller's `vmap` too. A batched predicate makes `cond` run both branches."""
+    return jnp.any(mask)
+
+
+_any_member.def_vmap(lambda _size, _batched, mask: (_any_member(mask), False))
 
 
 class JaxBackend(Backend):
@@ -46,10 +56,8 @@ class JaxBackend(Backend):
         jax.block_until_ready(results)  # type: ignore[no-untyped-call]
         return results
 
-    @contextlib.contextmanager
-    def numerics(self) -> Iterator[None]:
-        with jax.enable_x64(True), jax.default_matmul_precision("highest"):
-            yield
+    def numerics(self) -> contextlib.AbstractContextManager[Any]:
+        return jax_sealed.full_precision()
 
     def is_traced(self, tree: Any) -> bool:
         return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves(tree))
@@ -71,7 +79,7 @@ class JaxBackend(Backend):
         return jax.jit(function)  # type: ignore[return-value]
 
     def call(self, function: Callable[..., T], arrays: Sequence[Any], constants: Any) -> T:
-        return _jitted(function, tuple(constants))(self, *arrays, **constants)
+        return jax_sealed.call(_jitted(function, tuple(constants)), self, arrays, constants)  # type: ignore[no-any-return]
 
     def while_loop(self, proceed: Callable[[T], Array], body: Callable[[T], T], state: T) -> T:
         return lax.while_loop(proceed, body, _settled(body, state))
@@ -98,8 +106,17 @@ class JaxBackend(Backend):
             return tree_map(lambda old: jnp.where(needed, old, old), current)
 
         if self.is_traced(needed):
-            return self.cond(jnp.any(needed), revised, unchanged)
+            return self.cond(_any_member(needed), revised, unchanged)
         return revised() if np.asarray(needed).any() else current
+
+    def detach(self, tree: T) -> T:
+        return tree_map(lambda a: lax.stop_gradient(a) if self.is_traced(a) else a, tree)
+
+    def fixed_point(self, correction: Callable[[Array], Array], point: Array) -> Array:
+        def solve(jacobian: Callable[[Array], Array], change: Array) -> Array:
+            return lax.custom_linear_solve(jacobian, change, lambda _, b: -b, lambda _, b: -b)
+
+        return lax.custom_root(correction, point, lambda _, start: start, solve)
 
     def put(self, buffer: Array, index: Any, value: Array) -> Array:
         return buffer.at[index].set(value)

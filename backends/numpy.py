@@ -9,7 +9,7 @@ import numpy as np
 from linreg.backends import blocks, cpu_launch, threads
 from linreg.backends.base import Backend, Task
 from linreg.backends.rows import Frame, Gradient, Gram, Rows
-from linreg.backends.trees import Array, T, leaves
+from linreg.backends.trees import Array, T, leaves, tree_map
 
 _TINY = 16
 """Up to this order, looping over a batch in LAPACK costs more than the arithmetic."""
@@ -135,6 +135,15 @@ class NumpyBackend(Backend):
         if theta.shape[-1] <= 3 and cpu_launch.applies(rows, frame):
             return cpu_launch.gradient(rows, frame, theta)
         return super().gradient(rows, frame, theta)
+
+    def expect(self, rows: Rows, passes: int) -> None:
+        cpu_launch.expect(np.size(rows.X) * max(1, passes // 16))
+
+    def take_rows(self, rows: Rows, index: Array) -> Rows:
+        # np.take is quicker, but first copies the whole of any other layout.
+        return tree_map(
+            lambda a: a.take(index, axis=-2) if a.flags.c_contiguous else a[..., index, :], rows
+        )
 
     def scatter_rows(self, values: Array, targets: Array, factors: Array, size: int) -> Array:
         from scipy.sparse import csc_array

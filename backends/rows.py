@@ -72,3 +72,11 @@ class Gradient(NamedTuple):
 
     zr: Array  # (..., q, k)
     rr: Array  # (..., 1, k)
+
+
+class Extents(NamedTuple):
+    """Half the largest distance from the shift among rows that count; infinite if invalid."""
+
+    x: Array  # (..., 1, p)
+    y: Array  # (..., 1, k)
+    weight: Array  # (..., 1, 1), the largest weight; infinite if any is negative

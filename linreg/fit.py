@@ -5,19 +5,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from linreg import backends, frames, metrics
+from linreg import backends, frames, labels, metrics
 from linreg.arrays import common_backend, move, real_array, result_dtype
 from linreg.backends import NUMPY, Array, Backend
-from linreg.inputs import as_matrix, as_targets, broadcast_batch
+from linreg.inputs import as_matrix, broadcast_batch
 from linreg.problem import METHODS
 from linreg.status import Status
 
-_CONSTANTS = ("requested", "form", "feature_names", "one_target")
+_CONSTANTS = (
+    "requested",
+    "form",
+    "feature_names",
+    "one_target",
+    "fit_intercept",
+    "positive",
+    "groups",
+)
 _SHOWN_FEATURES = 20
 
 
 class History(NamedTuple):
-    """One entry after each step, of shape (steps, ...batch). A member that stops repeats its last."""
+    """An entry after each step, as (steps, ...batch). A member that stops repeats its last."""
 
     loss: Array  # the weighted mean squared error, plus the penalty over the total weight
     error: Array  # the estimated relative error of the coefficients
@@ -47,6 +55,9 @@ class Fit:
     alpha: Array = None  # None for a fit without a penalty
     cv: Any = None  # the score curve, from a function that chose alpha
     feature_names: tuple[str, ...] | None = None
+    groups: tuple[Any, ...] | None = None  # the labels along the batch axis
+    fit_intercept: bool = True
+    positive: bool = False
 
     def __post_init__(self) -> None:
         backends.let_through_jit(type(self), _CONSTANTS)
@@ -67,29 +78,31 @@ class Fit:
             return self.requested
         return METHODS[int(np.max(owner.to_host(self.method)))]
 
-    def predict(self, X: Any) -> Array:
-        """X·coef + intercept, in X's array type."""
-        _, predicted = self._predict(X)
+    def predict(self, X: Any, groups: Any = None) -> Array:
+        """X·coef + intercept, in X's array type.
+
+        A frame's columns are matched by name. With `groups`, each row uses its own label's fit.
+        """
+        _, predicted = self._predict(X, groups)
         return predicted[..., 0] if self.one_target else predicted
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Any:
         """R² on these rows: the mean over targets, and one value for each problem of a batch."""
         common_backend(X=X, y=y, sample_weight=sample_weight)
         frames.require_same_index(X=X, y=y, sample_weight=sample_weight)
-        backend, predicted = self._predict(X)
+        backend, predicted = self._predict(X, groups)
         y, owner = real_array(y, "y")
-        if self.one_target and tuple(y.shape[-2:]) != tuple(predicted.shape[-2:]):
+        if y.ndim == 1 or (self.one_target and tuple(y.shape[-2:]) != tuple(predicted.shape[-2:])):
             y = y[..., None]
-        Y, _ = as_targets(move(y, owner, backend), predicted[(0,) * (predicted.ndim - 2) + (...,)])
-        return metrics.r2(Y, predicted, sample_weight=sample_weight)
+        return metrics.r2(move(y, owner, backend), predicted, sample_weight=sample_weight)
 
-    def _predict(self, X: Any) -> tuple[Backend, Array]:
+    def _predict(self, X: Any, groups: Any) -> tuple[Backend, Array]:
         X, backend = real_array(frames.aligned(X, self.feature_names), "X")
         owner = backends.of(self.coef) or NUMPY
         if owner.is_traced(self.coef):
             X, backend = move(X, backend, owner), owner
         with backend.numerics():
-            xp, matrix = backend.xp, as_matrix(X)
+            matrix = as_matrix(X)
             coef, intercept = (
                 move(a[..., None] if self.one_target else a, owner, backend)
                 for a in (self.coef, self.intercept)
@@ -100,10 +113,28 @@ class Fit:
                     f"X has shape {tuple(X.shape)}, so {matrix.shape[-1]} features, "
                     f"but the fit has {coef.shape[-2]}.{hint}"
                 )
-            broadcast_batch(X=matrix.shape[:-2], fit=coef.shape[:-2])
             if result_dtype(backend, X) == "float64":
                 coef = backend.double(coef)
+            if groups is not None:
+                return backend, self._predict_by_group(backend, matrix, coef, intercept, groups)
+            broadcast_batch(X=matrix.shape[:-2], fit=coef.shape[:-2])
             return backend, backend.apply(matrix, coef) + intercept[..., None, :]
+
+    def _predict_by_group(
+        self, backend: Backend, X: Array, coef: Array, intercept: Array, groups: Any
+    ) -> Array:
+        if self.groups is None or X.ndim != 2 or backend.is_sparse:
+            raise ValueError("groups needs a fit that was made with groups, and a dense 2-D X.")
+        xp, n = backend.xp, X.shape[0]
+        places = backend.to_device(labels.positions(labels.read(groups, n), self.groups))
+        height = max(1, backend.block_bytes // (8 * coef.shape[-2] * coef.shape[-1]))
+
+        def block(top: int) -> Array:
+            rows = slice(top, min(top + height, n))
+            slopes, levels = (xp.take(a, places[rows], axis=0) for a in (coef, intercept))
+            return xp.sum(xp.astype(X[rows, :, None], coef.dtype) * slopes, axis=-2) + levels
+
+        return xp.concat([block(top) for top in range(0, n, height)])
 
     def __repr__(self) -> str:
         owner = backends.of(self.coef) or NUMPY

@@ -1,25 +1,33 @@
 """`ols` and `ridge`: read the call, run a solver, deliver the fit."""
 
+import dataclasses
 import functools
 import math
 from typing import Any
 
-import numpy as np
-
-from linreg import inputs, memory, penalties, report, solvers
-from linreg.arrays import option_array
-from linreg.backends import Array, Backend, Gram
+from linreg import groups, inputs, penalties, report, routing, solvers
+from linreg.backends import Gram
 from linreg.direct import ladder
-from linreg.fit import Fit, History
-from linreg.inputs import Data, Shape, flatten
+from linreg.fit import Fit
+from linreg.gradients import differentiable
+from linreg.inputs import Data, flatten
 from linreg.options import Options, require_choice
 from linreg.penalties import Penalty
-from linreg.problem import Problem, Solution, Tolerance
+from linreg.posing import (
+    DIRECT_TOL,
+    EPS,
+    for_group,
+    join_groups,
+    join_histories,
+    pose,
+    read_start,
+    take_targets,
+)
+from linreg.problem import Problem, Solution
 from linreg.solvers import Solver, driver
 from linreg.status import Status
 
-EPS = {"float32": 2.0**-23, "float64": 2.0**-52}
-DIRECT_TOL = {"float32": 1e-5, "float64": 1e-11}
+__all__ = ["EPS", "ols", "pose", "ridge"]
 
 
 def ols(X: Any, y: Any = None, **options: Any) -> Fit:
@@ -36,6 +44,8 @@ def ols(X: Any, y: Any = None, **options: Any) -> Fit:
             solver for all that the data allow, and an iterative one for exactly `max_iter` steps.
         max_iter, start, history, progress: an iterative solver's step limit, its warm start (a
             `Fit` or coefficients), whether to record each step, and whether to show a bar.
+        positive: keep the coefficients from being negative.
+        groups: a label for each row. The result is a batch of one fit for each label.
     """
     return _fit(X, y, None, None, Options.of(options))
 
@@ -53,13 +63,23 @@ def ridge(
 
 
 def _fit(X: Any, y: Any, alpha: Any, penalty_factor: Any, options: Options) -> Fit:
-    solver = _choose_solver(options.solver)
-    data = options.read(X, y)
-    with data.backend.numerics():
-        groups = [Penalty(None)] if alpha is None else penalties.read(data, alpha, penalty_factor)
-        if isinstance(solver, str):
-            return _fit_directly(data, groups, solver, options, alpha)
-        return _fit_iteratively(data, groups, solver, options, alpha)
+    solver, data = _choose_solver(options.solver), options.read(X, y)
+
+    def fit(data: Data, alpha: Any) -> Fit:
+        with data.backend.numerics():
+            parts = (
+                [Penalty(None)] if alpha is None else penalties.read(data, alpha, penalty_factor)
+            )
+            described = {"alpha": report.kept(alpha), "fit_intercept": options.fit_intercept}
+            if isinstance(solver, Solver):
+                return _iterate(data, parts, solver, options, described)
+            if solver == "auto" and (budget := routing.iteration_budget(data)):
+                return _iterate_first(data, parts, budget, options, described)
+            return _solve_directly(data, parts, solver, options, described)
+
+    if options.groups is None:
+        return fit(data, alpha)
+    return groups.fit_each(fit, data, options.groups, alpha)
 
 
 def _choose_solver(solver: Any) -> str | Solver:
@@ -73,78 +93,31 @@ def _choose_solver(solver: Any) -> str | Solver:
     return solvers.BY_NAME[solver]()
 
 
-def pose(data: Data, batch: Shape, options: Options, default_tol: float) -> Problem:
-    """The problem without a penalty."""
-    tol = Tolerance.of(default_tol if options.tol is None else float(options.tol), default_tol)
-    eps = EPS[data.dtype] if data.eps is None else flatten(data.backend, data.eps, batch)
-    return Problem(data.rows(batch), None, float(options.fit_intercept), eps, tol)
-
-
-def _for_group(backend: Backend, problem: Problem, group: Penalty, batch: Shape) -> Problem:
-    rows = problem.rows
-    if group.targets is not None:
-        rows = rows._replace(Y=_take_targets(backend, rows.Y, group))
-    return problem._replace(rows=rows, penalty=flatten(backend, group.values, batch))
-
-
-def _take_targets(backend: Backend, array: Array, group: Penalty) -> Array:
-    if group.targets is None or array is None:
-        return array
-    return backend.xp.take(array, backend.to_device(np.asarray(group.targets)), axis=-1)
-
-
-def _join_groups(backend: Backend, groups: list[Penalty], solutions: list[Solution]) -> Solution:
-    """One solution for all targets, which reports the worst of each field."""
-    if len(solutions) == 1 and groups[0].targets is None:
-        return solutions[0]
-    xp, (thetas, *fields) = backend.xp, zip(*solutions, strict=True)
-    order = np.argsort([target for group in groups for target in group.targets or ()])
-    theta = xp.take(backend.join(thetas, axis=-1), backend.to_device(order), axis=-1)
-    zero = xp.zeros_like(theta[..., :1, :1])
-    return Solution(theta, *(functools.reduce(xp.maximum, field, zero) for field in fields))
-
-
-def _fit_directly(
-    data: Data, groups: list[Penalty], method: str, options: Options, alpha: Any
+def _solve_directly(
+    data: Data, parts: list[Penalty], method: str, options: Options, described: dict[str, Any]
 ) -> Fit:
     backend = data.backend
-    batch = inputs.broadcast_batch(data=data.batch, penalty=groups[0].batch)
-    _require_memory(data, batch)
+    batch = inputs.broadcast_batch(data=data.batch, penalty=parts[0].batch)
+    routing.require_direct_memory(data, batch)
     problem = pose(data, batch, options, DIRECT_TOL[data.dtype])
+    if backend.is_sparse and ladder.is_wide(problem):
+        raise ValueError(f'solver={method!r} would make this wide matrix dense. Use "auto".')
     shared = None
-    if len(groups) > 1 and method in ("auto", "cholesky") and not ladder.is_wide(problem):
-        shared = ladder.summarise(backend, problem)
+    if len(parts) > 1 and method in ("auto", "cholesky") and not ladder.is_wide(problem):
+        shared = ladder.summarise(backend, backend.detach(problem))
 
-    def solve(group: Penalty) -> Solution:
+    def solve(part: Penalty) -> Solution:
         summary = None
         if shared is not None:
             frame, (zz, zy, yy) = shared
-            y_shift, zy, yy = (_take_targets(backend, a, group) for a in (frame.y_shift, zy, yy))
+            y_shift, zy, yy = (take_targets(backend, a, part) for a in (frame.y_shift, zy, yy))
             summary = ladder.Summary(frame._replace(y_shift=y_shift), Gram(zz, zy, yy))
-        part = problem if group.values is None else _for_group(backend, problem, group, batch)
-        return ladder.solve(backend, part, method, summary)
+        run = functools.partial(ladder.solve, backend, method=method, summary=summary)
+        return differentiable(backend, run, for_group(backend, problem, part, batch))
 
-    solution = _join_groups(backend, groups, [solve(group) for group in groups])
+    solution = join_groups(backend, parts, [solve(part) for part in parts])
     advice = functools.partial(_direct_advice, method)
-    return report.deliver(data, batch, solution, advice, requested=method, alpha=_kept(alpha))
-
-
-def _kept(alpha: Any) -> Any:
-    """`alpha` as the fit records it: nothing that the caller can change afterwards."""
-    return np.array(alpha) if isinstance(alpha, list | tuple | np.ndarray) else alpha
-
-
-def _require_memory(data: Data, batch: Shape) -> None:
-    backend, (n, p), k = data.backend, data.X.shape[-2:], data.Y.shape[-1]
-    members = math.prod(batch)
-    each = 8 * (12 * min(n, p) * p + 4 * p * k)
-    at_once = members if backend.name == "jax" else 1
-    memory.require(
-        backend,
-        at_once * each + 16 * members * p * k,
-        f"A direct solve with {n:,} rows and {p:,} features",
-        'Use solver="cg", which forms no matrix, or solve fewer problems in one call.',
-    )
+    return report.deliver(data, batch, solution, advice, requested=method, **described)
 
 
 def _direct_advice(method: str, status: Status) -> str:
@@ -160,71 +133,63 @@ def _direct_advice(method: str, status: Status) -> str:
     )
 
 
-def _fit_iteratively(
-    data: Data, groups: list[Penalty], solver: Solver, options: Options, alpha: Any
+def _iterate_first(
+    data: Data, parts: list[Penalty], budget: float, options: Options, described: dict[str, Any]
+) -> Fit:
+    """`auto` where factoring is dear: CG to the direct solvers' tolerance, within a budget."""
+    solver, tol = solvers.ConjugateGradient(), options.tol
+    tol = DIRECT_TOL[data.dtype] if tol is None else max(tol, 1e-14)
+    if budget == math.inf:
+        return _iterate(data, parts, solver, dataclasses.replace(options, tol=tol), described)
+    with report.deferred_warnings():
+        attempt = dataclasses.replace(options, tol=tol, max_iter=int(budget))
+        fit = _iterate(data, parts, solver, attempt, described)
+    return fit if fit.converged else _solve_directly(data, parts, "auto", options, described)
+
+
+def _iterate(
+    data: Data, parts: list[Penalty], solver: Solver, options: Options, described: dict[str, Any]
 ) -> Fit:
     backend = data.backend
-    rate, start = solver.read_learning_rate(backend), _read_start(data, options.start)
+    rate, start = solver.read_learning_rate(backend), read_start(data, options.start)
     batch = inputs.broadcast_batch(
         data=data.batch,
-        penalty=groups[0].batch,
+        penalty=parts[0].batch,
         learning_rate=() if rate is None else rate.shape[:-2],
         start=() if start is None else start.shape[:-2],
     )
     problem = pose(data, batch, options, solver.default_tol[data.dtype])
     rate, start = flatten(backend, rate, batch), flatten(backend, start, batch)
-    runs = [
-        driver.solve(
-            backend,
-            solver,
-            _for_group(backend, problem, group, batch),
-            driver.Request(
-                rate,
-                _take_targets(backend, start, group),
-                solver.max_iter if options.max_iter is None else int(options.max_iter),
-                options.history,
-                options.progress,
-            ),
-        )
-        for group in groups
-    ]
-    solution = _join_groups(backend, groups, [run.solution for run in runs])
-    history = _join_histories(backend, groups, runs, batch) if options.history else None
-    described = {"requested": solver.name, "form": runs[0].form, "alpha": _kept(alpha)}
-    return report.deliver(data, batch, solution, runs[0].advice, history, **described)
+    max_iter = solver.max_iter if options.max_iter is None else int(options.max_iter)
+    runs: list[driver.Outcome] = []
 
+    def solve(part: Penalty) -> Solution:
+        begin = take_targets(backend, start, part)
+        request = driver.Request(rate, begin, max_iter, options.history, options.progress)
 
-def _read_start(data: Data, start: Any) -> Array:
-    """θ in the user's units, with NaN for an intercept that was not given."""
-    if start is None:
-        return None
-    backend, (p, k) = data.backend, (data.X.shape[-1], data.Y.shape[-1])
-    given = (start.coef, start.intercept) if isinstance(start, Fit) else (start, math.nan)
-    coef, intercept = (option_array(part, "start", backend) for part in given)
-    shape = tuple(coef.shape)
-    if data.one_target:
-        coef, intercept = coef[..., None], intercept[..., None]
-    if tuple(coef.shape[-2:]) != (p, k):
-        wanted = (p,) if data.one_target else (p, k)
-        raise ValueError(f"start has coefficients of shape {shape}, but this fit needs {wanted}.")
-    first = backend.xp.zeros_like(coef[..., 0, :]) + intercept
-    if data.origin is not None:
-        first = first + (data.origin[0] @ coef - data.origin[1])[..., 0, :]
-    return backend.xp.concat([first[..., None, :], coef], axis=-2)
+        def run(problem: Problem) -> Solution:
+            runs.append(driver.solve(backend, solver, problem, request))
+            return runs[-1].solution
 
+        posed = for_group(backend, problem, part, batch)
+        # A set number of steps does not end at an optimum, whose derivative could be taken.
+        return differentiable(backend, run, posed) if problem.tol.aim else run(posed)
 
-def _join_histories(
-    backend: Backend, groups: list[Penalty], runs: list[driver.Outcome], batch: Shape
-) -> History:
-    """The mean loss and the worst error over targets."""
-    xp, steps = backend.xp, max(run.history.loss.shape[0] for run in runs)
+    solution = join_groups(backend, parts, [solve(part) for part in parts])
+    history = None
+    if options.history:
+        history = join_histories(backend, parts, [run.history for run in runs], batch)
 
-    def padded(values: Array) -> Array:
-        if values.shape[0] == 0:
-            return backend.zeros((steps, *values.shape[1:]))
-        return xp.take(values, xp.minimum(backend.arange(steps), values.shape[0] - 1), axis=0)
+    def advice(status: Status) -> str | None:
+        return next((run for run in runs if run.ended_with(status)), runs[0]).advice(status)
 
-    sizes = [len(group.targets or (0,)) for group in groups]
-    loss = sum(padded(r.history.loss) * (n / sum(sizes)) for r, n in zip(runs, sizes, strict=True))
-    error = functools.reduce(xp.maximum, (padded(run.history.error) for run in runs))
-    return History(*(xp.reshape(part, (steps, *batch)) for part in (loss, error)))
+    return report.deliver(
+        data,
+        batch,
+        solution,
+        advice,
+        history,
+        requested=solver.name,
+        form=runs[0].form,
+        **described,
+    )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from linreg import backends, inputs
+from linreg import backends, inputs, sparse_input, streams
 from linreg.backends import Backend
 
 
@@ -26,9 +26,10 @@ class Options:
     groups: Any = None
 
     def read(self, X: Any, y: Any) -> inputs.Data:
-        return inputs.read(
-            X, y, self.sample_weight, self.backend, self.fit_intercept, self.progress
-        )
+        backend, owner = self.backend, backends.of(X)
+        if owner is not None and owner.is_sparse:
+            X, y, backend = sparse_input.prepare(owner, X, y, backend)
+        return streams.read(X, y, self.sample_weight, backend, self.fit_intercept, self.progress)
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Options":

@@ -37,6 +37,7 @@ class Problem(NamedTuple):
     constant: float  # 1 with an intercept, else 0
     eps: Array  # X's relative rounding, against which rank is decided: a number or (..., p, 1)
     tol: Tolerance
+    entrywise: float = 1.0  # 0 for rows that stand in for others, and are rounded as whole columns
 
 
 class Solution(NamedTuple):

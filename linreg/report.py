@@ -1,14 +1,17 @@
 """Turn a solver's `Solution` into the caller's `Fit`, and its status into a warning or an error."""
 
+import contextlib
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from linreg.arrays import move
-from linreg.backends import NUMPY, Array, Backend, compiled
+from linreg.backends import Array, Backend, compiled
+from linreg.backends.trees import tree_map
 from linreg.fit import Fit, History
 from linreg.inputs import Data, Shape
 from linreg.problem import Solution
@@ -17,7 +20,38 @@ from linreg.status import ConvergenceWarning, Status
 Advice = Callable[[Status], str | None]
 """What to tell the user about a status, or None if it was what they asked for."""
 
+_deferred: ContextVar[list[Advice] | None] = ContextVar("deferred", default=None)
 _COUNTS = ("status", "rank", "method", "n_iter")
+
+
+@contextlib.contextmanager
+def deferred_warnings() -> Iterator[list[Advice]]:
+    """Collect the advice of fits that fall short, for a caller that will speak for them all."""
+    collected: list[Advice] = []
+    token = _deferred.set(collected)
+    try:
+        yield collected
+    finally:
+        _deferred.reset(token)
+
+
+def kept(alpha: Any) -> Any:
+    """`alpha` as a fit records it: nothing that the caller can change afterwards."""
+    return np.array(alpha) if isinstance(alpha, list | tuple | np.ndarray) else alpha
+
+
+def equally_long(backend: Backend, histories: list[History]) -> list[History]:
+    """A history that ended early repeats its last entry."""
+    xp, steps = backend.xp, max(history.loss.shape[0] for history in histories)
+
+    def padded(values: Array) -> Array:
+        if values.shape[0] == steps:
+            return values
+        if values.shape[0] == 0:
+            return backend.zeros((steps, *values.shape[1:]))
+        return xp.take(values, xp.minimum(backend.arange(steps), values.shape[0] - 1), axis=0)
+
+    return [History(*map(padded, history)) for history in histories]
 
 
 def reshape_members(backend: Backend, array: Array, batch: Shape) -> Array:
@@ -79,7 +113,7 @@ def deliver(
     if batch or traced:
         fields = _per_member(backend, solution, batch=batch)
         if not traced:
-            _warn_of_members(backend.to_host(fields["status"]), advice)
+            warn_of_members(backend.to_host(fields["status"]), [advice])
         fields = {name: move(value, backend, home) for name, value in fields.items()}
     else:
         status, error, rank, condition, method, n_iter, passes = backend.read(solution[1:])
@@ -88,10 +122,10 @@ def deliver(
         fields["passes"] = passes
         if status == Status.INVALID_DATA:
             raise ValueError(describe_invalid(data))
-        if status and (message := advice(fields["status"])):
+        if status and _deferred.get() is None and (message := advice(fields["status"])):
             warn(message)
     coef, intercept = move(coef, backend, home), move(intercept, backend, home)
-    if home is NUMPY:
+    if home.name == "numpy":
         intercept = intercept[()]
     if history is not None:
         history = History(*(move(part, backend, home) for part in history))
@@ -109,8 +143,12 @@ def warn(message: str) -> None:
     warnings.warn(message, ConvergenceWarning, stacklevel=level)
 
 
-def _warn_of_members(statuses: Any, advice: Advice) -> None:
+def warn_of_members(statuses: Any, advice: list[Advice], labels: Any = None) -> None:
+    """One warning for a batch, which may have been solved in parts that each have advice."""
     if not statuses.any():
+        return
+    if (collected := _deferred.get()) is not None:
+        collected += advice
         return
     sentences = []
     for status in map(Status, np.unique(statuses[statuses != 0])):
@@ -120,12 +158,12 @@ def _warn_of_members(statuses: Any, advice: Advice) -> None:
                 "and their coefficients are NaN."
             )
         else:
-            message = advice(status)
+            message = next(filter(None, (advise(status) for advise in advice)), None)
         if message:
             members = np.argwhere(statuses == status)
-            first = ", ".join(map(str, members[0]))
+            first = members[0].tolist() if labels is None else repr(labels[members[0]].tolist()[0])
             sentences.append(
-                f"{status}: {len(members)} of {statuses.size} problems, first [{first}]. {message}"
+                f"{status}: {len(members)} of {statuses.size} problems, first {first}. {message}"
             )
     if sentences:
         warn("\n".join(sentences))
@@ -134,19 +172,16 @@ def _warn_of_members(statuses: Any, advice: Advice) -> None:
 def describe_invalid(data: Data) -> str:
     """Name the first value that made one problem's data invalid."""
     backend, rows = data.backend, data.rows(())
-    height, any_weight = backend.block_rows(rows), False
-    for top in range(0, rows.n, height):
-        X, Y, weights, _ = (
-            None if part is None else backend.to_host(part)
-            for part in rows.between(top, top + height)
-        )
-        weights = np.ones((len(X), 1)) if weights is None else weights  # type: ignore[arg-type]
+    height = backend.block_rows(rows)
+    for top in range(backend.invalid_rows_start(rows), rows.n, height):
+        X, Y, weights, _ = tree_map(backend.to_host, rows.between(top, top + height))
+        weights = np.ones((len(X), 1)) if weights is None else weights
         for row in np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))[:1]:
             return (
                 f"sample_weight is {_spelled(weights[row, 0])} in row {top + row}. "
                 "Weights must be finite, and zero or positive."
             )
-        any_weight |= bool(weights.any())
+        X = X.toarray() if backend.is_sparse else X
         for name, values in (("X", X), ("y", Y)):
             for row, column in np.argwhere(~np.isfinite(values) & (weights != 0))[:1]:
                 place = f"row {top + row}"
@@ -155,9 +190,9 @@ def describe_invalid(data: Data) -> str:
                     place += f", column {column}" + (f" ({named[column]!r})" if named else "")
                 return (
                     f"{name} holds {_spelled(values[row, column])} in {place}. "
-                    "If it is a missing value, fill it in, drop the row, or give the row a sample_weight of 0."
+                    "Fill the missing value in, drop the row, or give it a sample_weight of 0."
                 )
-    if not any_weight:
+    if rows.weights is not None and not backend.to_host(rows.weights).any():
         return "Every sample_weight is zero, so there are no rows to fit."
     return "The data hold values beyond the range of float64. Rescale them."
 

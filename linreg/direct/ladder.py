@@ -58,6 +58,8 @@ def solve(
     backend: Backend, problem: Problem, method: str = "auto", summary: Summary | None = None
 ) -> Solution:
     rows = problem.rows
+    if backend.is_traced(problem):
+        return _climb_compiled(backend, problem, summary, method=method)
     if not rows.batched:
         return _climb(backend, method, problem, summary)
     order = min(rows.n, rows.p) + 1
@@ -68,6 +70,14 @@ def solve(
     return backend.map_members(functools.partial(_climb, backend, method), (problem, summary), size)
 
 
+@compiled
+def _climb_compiled(
+    backend: Backend, problem: Problem, summary: Summary | None, *, method: str
+) -> Solution:
+    """The whole ladder as one program. Concrete data compile only the rungs that they reach."""
+    return _climb(backend, method, problem, summary)
+
+
 def _climb(backend: Backend, method: str, problem: Problem, summary: Summary | None) -> Solution:
     if method in ("qr", "svd"):
         return _safe_route(backend, method, problem, 0.0)
@@ -76,7 +86,7 @@ def _climb(backend: Backend, method: str, problem: Problem, summary: Summary | N
         solution = dual.solve_kernel(backend, problem, bound)
         if method == "cholesky":
             return _check_data(backend, problem, solution)
-    elif method == "auto" and summary is None and _starts_in_single(backend, problem):
+    elif method == "auto" and summary is None and backend.prefers_single(problem.rows):
         solution = _mixed_precision(backend, problem)
         solution = _retry(backend, solution, _normal_equations, problem)
     else:
@@ -89,10 +99,6 @@ def _retry(
 ) -> Solution:
     run = functools.partial(rung, backend)
     return backend.revise(solution.status != 0, solution, run, problem, solution.passes)
-
-
-def _starts_in_single(backend: Backend, problem: Problem) -> bool:
-    return problem.tol.aim > 0 and backend.prefers_single(problem.rows)
 
 
 @compiled
@@ -187,6 +193,25 @@ def orthogonal_factor(
     if method != "qr":
         factor = backend.revise(~clear | (method == "svd"), factor, by_svd, problem, frame, upper)
     return factor, clear
+
+
+@compiled
+def _try_cholesky(
+    backend: Backend, problem: Problem, frame: Frame, zz: Array
+) -> tuple[Factor, Array]:
+    factor, trusted = factor_gram(backend, problem, frame, zz, gram_roundoff(backend, problem))
+    return factor, ~trusted
+
+
+def factorize(backend: Backend, problem: Problem, frame: Frame, zz: Array) -> Factor:
+    """The cheapest factor that can be trusted, given the Gram matrix."""
+
+    def by_qr(problem: Problem, frame: Frame) -> Factor:
+        upper = triangle(backend, problem.rows._replace(Y=None), frame)
+        return orthogonal_factor(backend, problem, frame, upper)[0]
+
+    factor, failed = _try_cholesky(backend, problem, frame, zz)
+    return backend.revise(failed, factor, by_qr, problem, frame)
 
 
 @compiled

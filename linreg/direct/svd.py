@@ -47,7 +47,8 @@ def evident_rank(backend: Backend, problem: Problem, frame: Frame) -> Array:
     scale, q = backend.xp.sqrt(backend.diagonal(products)) + TINY, products.shape[-1]
     _, values, _ = backend.svd(products / scale / scale.mT)
     cutoff = q * (1e-13 + 16 * backend.column_maxima(problem.eps + 0 * scale[..., 1:, :]) ** 2)
-    return backend.column_sums(backend.double(values > cutoff).mT) - frame.constant
+    independent = backend.column_sums(backend.double(values > cutoff).mT)
+    return problem.entrywise * (independent - frame.constant)
 
 
 class _Echelon(NamedTuple):

@@ -46,10 +46,14 @@ class Request(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    xp: Any
     solution: Solution
     history: Any
     form: str
     advice: Advice
+
+    def ended_with(self, status: Status) -> bool:
+        return bool(self.xp.any(self.solution.status == float(status)))
 
 
 class _Verdict(NamedTuple):
@@ -77,6 +81,10 @@ def solve(backend: Backend, solver: Solver, problem: Problem, request: Request) 
     rule = copy.copy(solver)
     object.__setattr__(rule, "learning_rate", None)
 
+    if plan.setup.gram is None:
+        backend.expect(
+            problem.rows, min(request.max_iter, 20) if problem.tol.aim else request.max_iter
+        )
     interval = solver.check_every if judged else _UNJUDGED_INTERVAL
     run, pieces = _begin(backend, plan, request.start, solver=rule), []
     traced = backend.is_traced(run)
@@ -96,7 +104,9 @@ def solve(backend: Backend, solver: Solver, problem: Problem, request: Request) 
         history = History(*(backend.xp.concat(part)[:steps, ...] for part in parts))
     solution = _conclude(backend, plan, run, solver=rule)
     advice = functools.partial(_advice, backend, solver, plan, solution)
-    return Outcome(solution, history, "data" if plan.setup.gram is None else "gram", advice)
+    return Outcome(
+        backend.xp, solution, history, "data" if plan.setup.gram is None else "gram", advice
+    )
 
 
 def _stops(max_iter: int, length: int, name: str, progress: bool) -> Iterator[int]:
@@ -122,6 +132,10 @@ def _judge(objective: Objective, plan: Plan, run: _Run) -> _Run:
     xp, aim = objective.xp, plan.setup.problem.tol.aim
     error, loss = _measure(objective, plan, run.state.theta)
     status = _RUNNING * objective.backend.double(~(error <= aim) | (aim == 0))
+    # An iterate that no longer moves is as good as it will get.
+    stalled = xp.all(run.state.theta == run.verdict.theta, axis=-2, keepdims=True) & (aim > 0)
+    short = objective.backend.double(~(error <= plan.setup.problem.tol.accept))
+    status = xp.where(stalled, short * float(Status.INACCURATE), status)
     status = xp.where(loss <= _RUNAWAY * run.first_loss, status, float(Status.DIVERGED))
     latest = _Verdict(run.state.theta, status, error, loss, xp.zeros_like(status) + run.steps)
     running = run.verdict.status == _RUNNING
@@ -234,6 +248,9 @@ def _advice(
     xp, aim = backend.xp, plan.setup.problem.tol.aim
     members = solution.status == float(status)
 
+    if status == Status.DIVERGED and not xp.any(members):
+        return None
+
     def worst(values: Array) -> float:
         return float(xp.max(xp.where(members, values, 0.0)))
 
@@ -247,10 +264,14 @@ def _advice(
             f"diverges above {2 / smoothness:.3g}; the default finds a safe rate from the data."
         )
     if status == Status.INACCURATE:
-        return "The coefficients lie outside the range of their dtype. Rescale X or y."
+        return (
+            f"{solver.name} can get no nearer than an estimated error of "
+            f"{worst(solution.error):.1e}, or the coefficients overflow their dtype. "
+            "Use a direct solver, or a ridge penalty."
+        )
     if aim == 0:
         return None
     return (
         f"{solver.name} stopped after {worst(solution.n_iter):.0f} steps, with an estimated error "
-        f'of {worst(solution.error):.1e} against tol={aim:g}. Raise max_iter, or use solver="auto".'
+        f"of {worst(solution.error):.1e} against tol={aim:g}. Raise max_iter, or change solver."
     )

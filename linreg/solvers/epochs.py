@@ -1,4 +1,4 @@
-"""What the minibatch solvers share: seeded shuffling, batches, and schedules. A step is an epoch."""
+"""What the minibatch solvers share: shuffling, batches and schedules. Their step is an epoch."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -5,10 +5,8 @@ from typing import NamedTuple
 from linreg import memory
 from linreg.backends import Array, Backend, Frame, Gram, compiled
 from linreg.direct import dual
-from linreg.direct.cholesky import factor_gram, gram_roundoff, in_range
-from linreg.direct.factor import Factor
-from linreg.direct.ladder import is_wide, orthogonal_factor
-from linreg.direct.qr import triangle
+from linreg.direct.cholesky import in_range
+from linreg.direct.ladder import factorize, is_wide
 from linreg.direct.survey import survey
 from linreg.problem import TINY, Problem, anchored, column_units, framed_penalty, with_constant
 from linreg.solvers import spectrum
@@ -99,23 +97,6 @@ def _raw_coordinates(backend: Backend, frame: Frame) -> Coordinates:
     return Coordinates(scales, centres, y_unit, -frame.y_shift * y_unit)
 
 
-@compiled
-def _try_cholesky(
-    backend: Backend, problem: Problem, frame: Frame, zz: Array
-) -> tuple[Factor, Array]:
-    factor, trusted = factor_gram(backend, problem, frame, zz, gram_roundoff(backend, problem))
-    return factor, ~trusted
-
-
-def _factor(backend: Backend, problem: Problem, frame: Frame, gram: Gram) -> Factor:
-    def by_qr(problem: Problem, frame: Frame) -> Factor:
-        upper = triangle(backend, problem.rows._replace(Y=None), frame)
-        return orthogonal_factor(backend, problem, frame, upper)[0]
-
-    factor, failed = _try_cholesky(backend, problem, frame, gram.zz)
-    return backend.revise(failed, factor, by_qr, problem, frame)
-
-
 def prepare(
     backend: Backend, solver: Solver, problem: Problem, rate: Array, max_iter: int, judged: bool
 ) -> Plan:
@@ -123,6 +104,8 @@ def prepare(
     xp, rows, wide = backend.xp, problem.rows, is_wide(problem)
     form = choose_form(solver, problem, max_iter)
     explicit = form == "gram" or (rows.p <= SMALL_ORDER and not wide and not solver.preconditioned)
+    if wide and solver.preconditioned and backend.is_sparse:
+        raise ValueError(f'{solver.name} would make this wide matrix dense. Use solver="cg".')
     if explicit or solver.preconditioned:
         needed = 96 * rows.p * (rows.p if explicit else min(rows.n, 4 * rows.p))
         memory.require(backend, needed, f"{solver.name} in {form} form", 'Use solver="cg".')
@@ -135,12 +118,13 @@ def prepare(
         passes += 2
 
     factor = None
-    if wide and (solver.preconditioned or (judged and rows.n <= SMALL_ORDER)):
+    small = rows.n <= SMALL_ORDER and not backend.is_sparse
+    if wide and (solver.preconditioned or (judged and small)):
         factor, passes = dual.factor_rows(backend, problem, frame)[0], passes + 4
     elif solver.preconditioned:
         factor = solver.factor(backend, problem, frame)
     elif judged and gram is not None:
-        factor = _factor(backend, problem, frame, gram)
+        factor = factorize(backend, problem, frame, gram.zz)
 
     # Scaling changes the norm that an iteration minimises. A factor can undo that afterwards.
     uniform = wide and not solver.preconditioned and (factor is None or problem.penalty is not None)

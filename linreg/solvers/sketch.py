@@ -78,5 +78,5 @@ def _sketch_block(backend: Backend, block: Rows, frame: Frame, band: int) -> Arr
 def _sketched_triangle(backend: Backend, rows: Rows, frame: Frame, *, band: int) -> Array:
     sketch = functools.partial(_sketch_block, band=band)
     return square_triangle(
-        backend, backend.fold(sketch, rows, frame, least_rows=4 * band * _COPIES)
+        backend, backend.fold(sketch, rows, frame, least_rows=2 * band * _COPIES)
     )

@@ -1,4 +1,4 @@
-"""Minibatch steps whose noise a full gradient cancels, for linear convergence at two passes an epoch.
+"""Minibatch steps whose noise a full gradient cancels, so that convergence is linear.
 
 Johnson and Zhang, Accelerating stochastic gradient descent using predictive variance reduction.
 """
