@@ -1,9 +1,14 @@
 """Fast, checked linear regression on NumPy, CuPy and JAX."""
 
+import importlib
+from types import ModuleType
+
 from linreg import metrics, solvers
 from linreg.backends import BackendUnavailableError
 from linreg.fit import Fit, History
 from linreg.fitting import ols, ridge
+from linreg.l1.fitting import lasso
+from linreg.moments import Moments
 from linreg.status import ConvergenceWarning, Status
 
 __version__ = "0.1.0"
@@ -12,9 +17,19 @@ __all__ = [
     "ConvergenceWarning",
     "Fit",
     "History",
+    "Moments",
     "Status",
+    "lasso",
     "metrics",
     "ols",
     "ridge",
     "solvers",
 ]
+_ON_DEMAND = ("bench", "datasets", "estimators", "plots")
+"""Some of these need an extra, so none is imported until it is used."""
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name not in _ON_DEMAND:
+        raise AttributeError(f"module 'linreg' has no attribute {name!r}")
+    return importlib.import_module(f"linreg.{name}")

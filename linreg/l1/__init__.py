@@ -1,0 +1,1 @@
+"""Lasso, elastic net and non-negative least squares: one active-set Newton method for all."""

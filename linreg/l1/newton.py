@@ -1,0 +1,221 @@
+"""An active-set Newton method for ½‖y − Xw‖² + Σ (½ ridge · w² + l1 · |w|), on standardised data.
+
+With the signs fixed, the objective is a quadratic, which one Newton step minimises. A step that
+would change signs stops at zeros instead, and those coefficients leave the face. At the optimum of
+a face, the zeros whose slope most exceeds their penalty join it. The objective falls and no face
+returns, so the method ends, and its zeros are exact. It is Lawson and Hanson's method for
+non-negative least squares, with many coefficients joining or leaving at once.
+"""
+
+from typing import NamedTuple
+
+from linreg.backends import Array, Backend, compiled
+from linreg.l1.faces import Face, Layout, Noise, largest, times, total
+from linreg.l1.forms import Form
+from linreg.status import Status
+
+RUNNING = float(Status.STEP_LIMIT)  # which is what remains if the steps run out
+_FIRST_ENTRANTS = 16
+_FAINT = 1e-7
+"""Under a penalty this small, a tie may hide a direction that only QR can resolve."""
+
+
+class Task(NamedTuple):
+    """Rows for each of B problems and K targets."""
+
+    targets: Array  # as the form wants them
+    l1: Array  # (B, K, p)
+    ridge: Array  # (B, K, p)
+
+
+class Limits(NamedTuple):
+    aim: float  # negative to use all the steps
+    accept: float
+    max_iter: int
+
+
+class Result(NamedTuple):
+    """(B, K, 1), apart from the coefficients and the history."""
+
+    coef: Array
+    status: Array
+    error: Array
+    n_iter: Array
+    doubtful: Array  # 1 where the optimum hangs on ties that rounding may have made
+    losses: Array = None  # (B, K, steps)
+    errors: Array = None
+
+
+class _Point(NamedTuple):
+    coef: Array
+    slope: Array  # of the smooth part, downhill
+    descent: Array  # the same with the l1 term: the nearest subgradient, downhill
+    noise: Noise
+
+
+class _State(NamedTuple):
+    point: _Point
+    priority: Array  # the next face is the `count` coefficients for which this is highest
+    count: Array
+    result: Result
+    steps: int
+
+
+def steepest(backend: Backend, coef: Array, slope: Array, l1: Array, positive: bool) -> Array:
+    """Minus the subgradient of least length, which is zero at the optimum."""
+    xp = backend.xp
+    held = xp.minimum(slope, l1) if positive else xp.minimum(xp.maximum(slope, -l1), l1)
+    return slope - xp.where(coef == 0, held, xp.sign(coef) * l1)
+
+
+def yardstick(backend: Backend, coef: Array, ridge: Array) -> Array:
+    """The largest coefficient. Those that are all but zero are held to a small share of y."""
+    return largest(backend, backend.xp.abs(coef) + 1e-7 / (1 + ridge))
+
+
+def _visit(backend: Backend, form: Form, task: Task, coef: Array, positive: bool) -> _Point:
+    xp = backend.xp
+    slope, noise = form.slope(backend, task.targets, coef)
+    slope = slope - task.ridge * coef
+    descent = steepest(backend, coef, slope, task.l1, positive)
+    descent = xp.where((coef == 0) & (xp.abs(descent) <= noise.tie), 0.0, descent)
+    return _Point(coef, slope, descent, noise)
+
+
+def _next_face(
+    backend: Backend, form: Form, task: Task, point: _Point, invited: Array
+) -> tuple[Array, Array]:
+    """The support may double, but only creep past the rank, where entrants displace others."""
+    xp, support = backend.xp, point.coef != 0
+    priority = xp.where(support, xp.inf, xp.where(invited, xp.abs(point.descent), 0.0))
+    held = total(backend, backend.double(support))
+    room = xp.maximum((form.most_rank - held) / 2, 1 + held / 32)
+    room = xp.where(largest(backend, task.ridge) > 0, xp.inf, room)
+    room = xp.minimum(room, xp.maximum(held, _FIRST_ENTRANTS))
+    count = xp.minimum(total(backend, backend.double(priority > 0)), held + room)
+    return priority, xp.astype(count, xp.int64)
+
+
+def _search(
+    backend: Backend, face: Face, coef: Array, descent: Array, step: Array, signed: Array
+) -> tuple[Array, Array, Array]:
+    """The best point along the step, with coefficients held at zero once they reach it.
+
+    It tries the full step, and stopping where 1, 2, 4, … coefficients have reached zero. Also
+    returns which entrants set off with the wrong sign, and whether the step met no zero at all.
+    """
+    xp, size = backend.xp, coef.shape[-1]
+    wrong = signed & (coef == 0) & (xp.sign(step) * descent < 0)
+    step = xp.where(wrong, 0.0, step)
+    zero_at = xp.where(signed & (xp.sign(step) * coef < 0), -coef / step, 2.0)
+    ranks = xp.minimum(2 ** backend.arange(size.bit_length() + 1) - 1, size - 1)
+    lengths = xp.minimum(xp.take(xp.sort(zero_at, axis=-1), ranks, axis=-1), 1.0)[..., None]
+    moves = xp.where(
+        zero_at[..., None, :] <= lengths, -coef[..., None, :], lengths * step[..., None, :]
+    )
+    gains = times(descent, moves.mT) - face.curvature(moves) / 2
+    best = xp.argmax(gains, axis=-1, keepdims=True)
+    move = xp.sum(
+        xp.where((backend.arange(gains.shape[-1]) == best)[..., None], moves, 0.0), axis=-2
+    )
+    misled = xp.any(wrong, axis=-1, keepdims=True)
+    move = xp.where(misled & (largest(backend, gains) <= 0), 0.0, move)
+    return coef + move, wrong, ~misled & (lengths[..., 0, :] >= 1)
+
+
+def _advance(
+    backend: Backend, form: Form, task: Task, limits: Limits, now: _State, size: int, positive: bool
+) -> _State:
+    xp, old, running = backend.xp, now.point, now.result.status == RUNNING
+    count = xp.where(running, now.count, 0)
+    layout = Layout(backend, xp.argsort(-now.priority, axis=-1), count, size)
+
+    def outside(point: _Point) -> Array:
+        return largest(backend, xp.where(layout.inside, 0.0, xp.abs(point.descent)))
+
+    coef, descent, ridge = map(layout.gather, (old.coef, old.descent, task.ridge))
+    entrants = total(backend, backend.double(layout.used & (coef == 0)))
+    covered = outside(old) == 0
+    face = form.face(layout, ridge, covered & (entrants == 0))
+    step = xp.where(layout.used, face.step(descent, old.noise), 0.0)
+    signed = layout.used if positive else layout.gather(task.l1) > 0
+    moved, wrong, complete = _search(backend, face, coef, descent, step, signed)
+    # Slopes that are mere rounding must not turn zeros into specks.
+    there = covered & face.gap(descent, old.noise).closed
+    coef = xp.where(running & ~there, layout.scatter(moved), old.coef)
+
+    point = _visit(backend, form, task, coef, positive)
+    gap, missed = face.gap(layout.gather(point.descent), point.noise), outside(point)
+    scale = yardstick(backend, coef, task.ridge)
+    error = (gap.error + gap.rounding + missed) / scale
+    done = (missed == 0) & (gap.closed | (complete & (error <= limits.aim))) & (limits.aim >= 0)
+    status = xp.where(done | xp.isnan(error), _grade(backend, error, limits), RUNNING)
+    result = Result(coef, status, error, now.result.n_iter + 1, backend.double(gap.flat))
+    if now.result.losses is not None:
+        later = backend.arange(now.result.losses.shape[-1]) >= now.steps
+        losses = xp.where(later, _loss(backend, form, task, point), now.result.losses)
+        result = result._replace(losses=losses, errors=xp.where(later, error, now.result.errors))
+    result = Result(
+        *(
+            a if a is None else xp.where(running, a, b)
+            for a, b in zip(result, now.result, strict=True)
+        )
+    )
+    waiting = layout.scatter(backend.double(~wrong & (layout.gather(old.coef) == 0))) > 0
+    invited = complete | waiting
+    return _State(point, *_next_face(backend, form, task, point, invited), result, now.steps + 1)
+
+
+def _grade(backend: Backend, error: Array, limits: Limits) -> Array:
+    return backend.double(~(error <= limits.accept)) * float(Status.INACCURATE)
+
+
+def _loss(backend: Backend, form: Form, task: Task, point: _Point) -> Array:
+    """Twice the objective."""
+    xp, coef = backend.xp, point.coef
+    at_zero, _ = form.slope(backend, task.targets, xp.zeros_like(coef))
+    return xp.abs(1 + total(backend, 2 * task.l1 * xp.abs(coef) - coef * (at_zero + point.slope)))
+
+
+@compiled
+def descend(
+    backend: Backend, form: Form, task: Task, limits: Limits, start: Result, *, positive: bool
+) -> Result:
+    """Improve the rows of `start` that are still running."""
+    xp, p = backend.xp, start.coef.shape[-1]
+    point = _visit(backend, form, task, start.coef, positive)
+    everyone = xp.ones_like(point.coef) > 0
+    state = _State(point, *_next_face(backend, form, task, point, everyone), start, 0)
+    size = 0
+
+    def needed(now: _State) -> Array:
+        """The size of the largest face, or 0 once all are done."""
+        going = (now.result.status == RUNNING) & (now.steps < limits.max_iter)
+        return xp.max(xp.where(going, xp.maximum(now.count, 1), 0))
+
+    def proceed(now: _State) -> Array:
+        nonlocal size
+        wanted = needed(now)
+        if backend.is_traced(wanted):
+            return wanted > 0
+        size = int(wanted)  # the one read from the device, between steps
+        return size > 0
+
+    def advance(now: _State) -> _State:
+        def at(size: int) -> _State:
+            return _advance(backend, form, task, limits, now, size, positive)
+
+        if not backend.is_traced(now):
+            return at(size)
+        # A compiled loop cannot follow the size of the face.
+        if form.factored_size in (0, p):
+            return at(p)
+        small = form.factored_size
+        return backend.cond(needed(now) <= small, lambda: at(small), lambda: at(p))
+
+    end = backend.while_loop(proceed, advance, state)
+    coef, slope, _, noise = end.point
+    pull = slope if positive else xp.abs(slope)
+    tied = (coef == 0) & (slope != 0) & (pull > task.l1 - noise.tie)
+    unsure = (tied | ((end.result.doubtful > 0) & (coef != 0))) & (task.l1 + task.ridge < _FAINT)
+    return end.result._replace(doubtful=largest(backend, backend.double(unsure)))
