@@ -1,4 +1,4 @@
-"""`cupyx.scipy.sparse`: compressed matrices whose three arrays live on the device."""
+"""`cupyx.scipy.sparse`: compressed matrices, which wait for the device where CuPy's do."""
 
 import numpy as np
 import scipy.sparse
@@ -16,70 +16,112 @@ class _Compressed(spmatrix):
     nnz = property(lambda self: self.data.size)
 
     def __init__(self, arg1, shape=None, dtype=None):
+        self._canonical = None
         if scipy.sparse.issparse(arg1):
-            host = arg1.asformat(self.format)
-            parts, shape = map(upload, (host.data, host.indices, host.indptr)), host.shape
-        elif issparse(arg1):
-            parts, shape = arg1._converted(self.format), arg1.shape
+            parts, shape = map(upload, _parts(arg1, self.format)), arg1.shape
         elif isinstance(arg1, ndarray):
             parts, shape = launch_and_wait(lambda a: _parts(a, self.format), arg1), arg1.shape
         else:
             require_arrays(*arg1)
             parts = arg1
+            parts[2][-1:].get()  # CuPy checks the ends of the index pointer on the host
         data, self.indices, self.indptr = parts
         self.data, self.shape = data.astype(dtype or data.dtype, copy=False), tuple(shape)
         if self.dtype.char not in "?fdFD":
             raise ValueError("Only bool, float32, float64, complex64 and complex128 are supported")
 
-    def _on_host(self, *parts):
-        return getattr(scipy.sparse, f"{self.format}_matrix")(parts, shape=self.shape)
+    def _derived(self, parts, shape=None, form=None):
+        other = object.__new__(_FORMATS[form or self.format])
+        other.data, other.indices, other.indptr = parts
+        other.shape, other._canonical = shape or self.shape, self._canonical
+        return other
+
+    @property
+    def _arrays(self):
+        return self.data, self.indices, self.indptr
+
+    def _on_host(self, parts):
+        return getattr(scipy.sparse, f"{self.format}_matrix")(parts, shape=self.shape, copy=True)
 
     def _run(self, function, *others, run=launch):
-        def call(data, indices, indptr, *others):
-            return function(self._on_host(data, indices, indptr), *others)
+        return run(lambda own, *rest: function(self._on_host(own), *rest), self._arrays, *others)
 
-        return run(call, self.data, self.indices, self.indptr, *others)
+    @property
+    def has_canonical_format(self):
+        if self._canonical is None:
+            self._canonical = bool(self._run(lambda matrix: matrix.has_canonical_format))
+        return self._canonical
+
+    def sum_duplicates(self):
+        def summed(matrix):
+            matrix.sum_duplicates()
+            return _parts(matrix, self.format)
+
+        if not self.has_canonical_format:
+            self.data, self.indices, self.indptr = self._run(summed, run=launch_and_wait)
+            self._canonical = True
+
+    def get(self):
+        return self._on_host(tuple(part.get() for part in self._arrays))
+
+    def toarray(self):
+        return self._run(lambda matrix: matrix.toarray(), run=launch_and_wait)
+
+    def copy(self):
+        return self._derived(part.copy() for part in self._arrays)
+
+    def astype(self, dtype):
+        return self._derived((self.data.astype(dtype), self.indices.copy(), self.indptr.copy()))
 
     def _converted(self, form):
         if form == self.format:
-            return self.data, self.indices, self.indptr
-        return self._run(lambda matrix: _parts(matrix, form))
-
-    def get(self):
-        return self._on_host(self.data.get(), self.indices.get(), self.indptr.get())
-
-    def toarray(self):
-        return self._run(lambda matrix: matrix.toarray())
-
-    def astype(self, dtype):
-        return type(self)(self, dtype=dtype)
+            return self
+        return self._derived(self._run(lambda matrix: _parts(matrix, form)), form=form)
 
     def tocsr(self):
-        return csr_matrix(self)
+        return self._converted("csr")
 
     def tocsc(self):
-        return csc_matrix(self)
+        return self._converted("csc")
 
     @property
     def T(self):
-        other = csc_matrix if self.format == "csr" else csr_matrix
-        return other((self.data, self.indices, self.indptr), self.shape[::-1])
+        return self._derived(
+            self._arrays, self.shape[::-1], {"csr": "csc", "csc": "csr"}[self.format]
+        )
 
     def __matmul__(self, other):
+        self.sum_duplicates()
+        if issparse(other):
+            other.sum_duplicates()
+            parts = self._run(
+                lambda matrix, theirs: _parts(matrix @ other._on_host(theirs), "csr"),
+                other._arrays,
+                run=launch_and_wait,
+            )
+            return self._derived(parts, (self.shape[0], other.shape[1]), "csr")
         require_arrays(other)
         if other.ndim not in (1, 2):
             raise ValueError("could not interpret dimensions")
-        return self._run(lambda matrix, dense: np.asarray(matrix @ dense), other)
+        return self._run(lambda matrix, dense: np.asarray(matrix @ dense), other, run=_by_columns)
 
     def __getitem__(self, key):
-        """Slices of rows alone, whose number of entries the host must wait for."""
-        assert isinstance(key, slice)
-        parts = self._run(lambda matrix: _parts(matrix[key], self.format), run=launch_and_wait)
-        return type(self)(parts, (len(range(self.shape[0])[key]), self.shape[1]))
+        """Whole rows alone. The host must wait for their number of entries."""
+        rows, *columns = [p for p in (key if isinstance(key, tuple) else (key,)) if p is not ...]
+        assert columns in ([], [slice(None)])
+        count = len(range(self.shape[0])[rows] if isinstance(rows, slice) else rows)
+        parts = self._run(
+            lambda matrix, r: _parts(matrix[r], self.format), rows, run=launch_and_wait
+        )
+        return self._derived(parts, (count, self.shape[1]))
+
+
+def _by_columns(function, *arguments):
+    return launch(function, *arguments, layout="F")
 
 
 def _parts(matrix, form):
-    matrix = scipy.sparse.csr_matrix(matrix).asformat(form)
+    matrix = getattr(scipy.sparse, f"{form}_matrix")(matrix)
     return matrix.data, matrix.indices, matrix.indptr
 
 
@@ -95,6 +137,7 @@ def issparse(x):
     return isinstance(x, spmatrix)
 
 
+_FORMATS = {"csr": csr_matrix, "csc": csc_matrix}
 MODULES = {
     "cupyx.scipy.sparse": {
         each.__name__: each for each in (csc_matrix, csr_matrix, issparse, spmatrix)
