@@ -9,20 +9,30 @@ from linreg.fit import Fit, History
 from linreg.fitting import ols, ridge
 from linreg.l1.fitting import lasso
 from linreg.moments import Moments
+from linreg.selection.paths import Path, lasso_path, ridge_path
+from linreg.selection.validation import Curve, Scores, cross_validate, lasso_cv, ridge_cv
 from linreg.status import ConvergenceWarning, Status
 
 __version__ = "0.1.0"
 __all__ = [
     "BackendUnavailableError",
     "ConvergenceWarning",
+    "Curve",
     "Fit",
     "History",
     "Moments",
+    "Path",
+    "Scores",
     "Status",
+    "cross_validate",
     "lasso",
+    "lasso_cv",
+    "lasso_path",
     "metrics",
     "ols",
     "ridge",
+    "ridge_cv",
+    "ridge_path",
     "solvers",
 ]
 _ON_DEMAND = ("bench", "datasets", "estimators", "plots")

@@ -14,14 +14,12 @@ from linreg.fit import Fit, History
 from linreg.gradients import differentiable
 from linreg.inputs import Data, Shape, flatten
 from linreg.l1 import solve
-from linreg.l1.solve import Settings, Sweep
+from linreg.l1.solve import NAME, Settings, Sweep, advice
 from linreg.l1.standard import Standard
 from linreg.options import Options, require_choice
 from linreg.posing import DIRECT_TOL, pose, read_start
 from linreg.problem import Problem, Solution, with_constant
-from linreg.status import Status
 
-NAME = "active-set"
 DEFAULT_TOL = {"float32": 1e-4, "float64": 1e-6}
 
 
@@ -151,15 +149,3 @@ def _history(backend: Backend, solved: Sweep, weight: Array, batch: Shape) -> Hi
         steps = int(xp.max(solved.n_iter))
     parts = _summary_of_steps(backend, solved, weight)
     return History(*(xp.reshape(part[:steps, :], (steps, *batch)) for part in parts))
-
-
-def advice(status: Status, *, silent: bool = False) -> str | None:
-    if status != Status.STEP_LIMIT:
-        return (
-            "The lasso could not be solved to the tolerance: the columns that it keeps are too "
-            "nearly dependent for float64, or the coefficients lie outside the range of their "
-            "dtype. Raise alpha, lower l1_ratio, or drop or rescale columns."
-        )
-    if silent:
-        return None
-    return "The lasso ran out of steps before it reached the tolerance. Raise max_iter."

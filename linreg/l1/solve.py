@@ -18,9 +18,10 @@ from linreg.l1.forms import CarefulForm, PassForm
 from linreg.l1.newton import RUNNING, Limits, Result, Task
 from linreg.l1.standard import Standard, batched
 from linreg.problem import CHOLESKY, QR, Problem, Solution, Tolerance, spread_over_batch
+from linreg.routing import LARGEST_ORDER
 from linreg.status import Status
 
-_LARGEST_GRAM = 10_000
+NAME = "active-set"
 _LARGEST_SPARSE_GRAM = 2_000
 """Passes over sparse rows are so cheap that factoring stops paying much sooner."""
 _FACE_BYTES = 2**24
@@ -45,13 +46,18 @@ class Sweep(NamedTuple):
     errors: Array = None
 
 
+def uses_gram(backend: Backend, problem: Problem) -> bool:
+    if backend.is_sparse:
+        return problem.rows.p <= _LARGEST_SPARSE_GRAM
+    return problem.rows.p <= LARGEST_ORDER and not is_wide(problem)
+
+
 def _route(backend: Backend, problem: Problem) -> Callable[..., Standard]:
-    rows, sparse = problem.rows, backend.is_sparse
-    if is_wide(problem) and not sparse:
+    rows, route = problem.rows, standard.by_gram
+    entries = 8 * rows.p * rows.width
+    if is_wide(problem) and not backend.is_sparse:
         route, entries = standard.by_columns, 4 * rows.n * rows.width
-    elif rows.p <= (_LARGEST_SPARSE_GRAM if sparse else _LARGEST_GRAM):
-        route, entries = standard.by_gram, 8 * rows.p * rows.width
-    else:
+    elif not uses_gram(backend, problem):
         route, entries = standard.by_passes, 64 * rows.p * rows.k
     memory.require(
         backend,
@@ -250,3 +256,14 @@ def solve_positive(backend: Backend, problem: Problem, l1: Array = None) -> Solu
         l1 = backend.zeros((1,) * problem.rows.batched + (1 + problem.rows.p, 1))
     solved = solve_path(backend, problem, l1, [1.0], Settings(positive=True))
     return as_solution(backend, solved, batch_axis=problem.rows.batched)
+
+
+def advice(status: Status, *, silent: bool = False) -> str | None:
+    """`silent` is for a caller who asked for a set number of steps."""
+    if status != Status.STEP_LIMIT:
+        return (
+            "The coefficients could not be found to the tolerance: the columns in use are too "
+            "nearly dependent for float64, or the coefficients lie outside the range of their "
+            "dtype. Raise the penalty, or drop or rescale columns."
+        )
+    return None if silent else "The steps ran out before the tolerance was met. Raise max_iter."

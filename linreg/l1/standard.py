@@ -104,7 +104,7 @@ def by_columns(
 ) -> Standard:
     """The columns themselves where they are short, and else those of their QR triangle."""
     xp, rows, frame = backend.xp, problem.rows, frame or anchored(backend, problem)
-    if rows.n <= rows.width:
+    if rows.n <= rows.width and not backend.is_sparse:
         design = batched(backend.design(rows, frame, xp.float64))
     else:
         design = batched(triangle(backend, rows, frame))
@@ -133,7 +133,7 @@ def standard_penalties(
     if (units := scales.frame.units) is not None:
         l1 = l1 * units.weight * units.x * units.y.mT
         ridge = ridge * units.weight * units.x * units.x
-    l1 = xp.minimum(l1 * x_scales * y_scales, _HEAVIEST)
+    l1 = xp.where(x_scales * y_scales > 0, xp.minimum(l1 * x_scales * y_scales, _HEAVIEST), 0.0)
     ridge = xp.minimum(ridge * x_scales * x_scales, _HEAVIEST)
     return l1 + xp.zeros_like(ridge), ridge + xp.zeros_like(l1)
 
@@ -158,12 +158,12 @@ def user_theta(backend: Backend, scales: Scales, coef: Array) -> Array:
     return in_user_units(backend, scales.frame, framed_theta(backend, scales, coef))
 
 
-def user_slopes(backend: Backend, standard: Standard) -> Array:
-    """Xᵀy about the means, as (B, q, k) in the user's units: the l1 that holds each at zero."""
+def user_slopes(backend: Backend, standard: Standard, coef: Array = None) -> Array:
+    """Xᵀr at standardised `coef` or at zero, as (B, q, k) in the user's units."""
     form, targets, scales, _ = standard
     x_spreads, y_spreads = scales.split(scales.spreads)
-    zero = backend.xp.zeros_like(x_spreads * y_spreads)
-    slopes = form.slope(backend, targets, zero)[0] * x_spreads * y_spreads
+    coef = backend.xp.zeros_like(x_spreads * y_spreads) if coef is None else coef
+    slopes = form.slope(backend, targets, coef)[0] * x_spreads * y_spreads
     if (units := scales.frame.units) is not None:
         slopes = slopes / units.x / units.y.mT / units.weight
     return with_constant(backend, 0.0, slopes.mT)

@@ -1,0 +1,1 @@
+"""Paths over alpha, and cross-validation."""

@@ -1,0 +1,176 @@
+"""Ridge's exact leave-one-out errors: a row's residual over one minus its leverage.
+
+That quotient is 0/0 for a row that alone decides a coefficient, so such rows are left out in fact.
+"""
+
+import dataclasses
+import functools
+import math
+
+import numpy as np
+
+from linreg import routing
+from linreg.backends import Array, Backend, Frame, Rows, compiled
+from linreg.direct.cholesky import gram_roundoff
+from linreg.direct.factor import length
+from linreg.direct.ladder import Summary, summarise
+from linreg.direct.qr import QR_ROUNDOFF, square_triangle, stack_triangles, triangle
+from linreg.inputs import Data
+from linreg.problem import TINY, Problem, anchored, with_constant
+from linreg.selection import ridge_folds, spectrum, splits
+from linreg.selection.folds import Folds, is_sound, require_valid
+from linreg.selection.ridge_folds import Ridge
+from linreg.selection.spectrum import Band, Spectrum
+
+_LEAST_SLACK = 1e-6
+"""One minus a leverage that is smaller than this has lost too many digits."""
+
+
+def squares(data: Data, problem: Problem, ridge: Ridge) -> tuple[Array, Summary | None]:
+    """The weighted sum of squared errors, (A, k) on the host, and any summary of all the rows."""
+    backend, summary = data.backend, None
+    if ridge.options.positive or ridge.options.solver != "auto":
+        raise ValueError("Leave-one-out takes neither positive=True nor a solver. Pass cv=5.")
+    if routing.iteration_budget(data) == math.inf:
+        raise ValueError("Leave-one-out needs a dense factor, too large for this X. Pass cv=5.")
+    if problem.rows.n < 2:
+        raise ValueError("Leave-one-out needs at least two rows.")
+    if problem.rows.n <= problem.rows.p + 1 and not backend.is_sparse:
+        require_valid(data, problem)
+        score = _Wide(backend, problem, ridge).score
+    else:
+        tall = _Tall(data, problem, ridge)
+        score, summary = tall.score, tall.summary
+    total = np.empty((len(ridge.alphas), problem.rows.k))
+    for band in spectrum.bands(backend, ridge.alphas):
+        total[band.places], decisive = score(band)
+        if decisive:
+            summarised = ridge_folds.can_summarise(data, problem, ridge.options)
+            folds = Folds(data, problem, [splits.singly(decisive, problem.rows.n)], summarised)
+            some = dataclasses.replace(ridge, alphas=ridge.alphas[band.places])
+            total[band.places] += sum(part for _, part in ridge_folds.held_out(folds, some))
+    return total, summary
+
+
+def _slack(backend: Backend, block: Rows, frame: Frame, found: Spectrum) -> tuple[Array, ...]:
+    """The rows in the spectrum's basis, their targets, 1 − leverage, and which are decisive."""
+    design, q = backend.design(block, frame, backend.xp.float64), 1 + block.p
+    turned = design[:, :q] @ found.basis
+    slack = 1 - (turned * turned) @ found.filters.mT
+    return turned, design[:, q:], slack, backend.xp.any(slack < _LEAST_SLACK, axis=1, keepdims=True)
+
+
+def _block_squares(
+    backend: Backend, block: Rows, frame: Frame, found: Spectrum, z: Array
+) -> tuple[Array, Array]:
+    xp, (turned, Y, slack, decisive) = backend.xp, _slack(backend, block, frame, found)
+    shares, count = xp.where(decisive, 0.0, 1 / (slack * slack)), found.filters.shape[0]
+    if block.k == 1:
+        residual = Y - turned @ (found.filters.mT * z)
+        sums = backend.column_sums(shares * residual * residual).mT
+    else:
+
+        def one_alpha(place: int, sums: Array) -> Array:
+            residual = Y - (turned * found.filters[place, :]) @ z
+            return backend.put(sums, place, shares[:, place] @ (residual * residual))
+
+        sums = backend.repeat(count, one_alpha, backend.zeros((count, block.k)))
+    return sums, xp.sum(backend.double(decisive))
+
+
+@compiled
+def _tall_squares(
+    backend: Backend, rows: Rows, frame: Frame, found: Spectrum, zy: Array
+) -> tuple[Array, Array]:
+    return backend.fold(_block_squares, rows, frame, found, found.basis.mT @ zy)
+
+
+def _block_decisive(
+    backend: Backend, block: Rows, frame: Frame, found: Spectrum, most: Array
+) -> Array:
+    """The highest numbers of decisive rows, padded with −1 to the length of `most`."""
+    decisive = _slack(backend, block, frame, found)[-1]
+    return _highest(backend, most, backend.xp.where(decisive, block.tags, -1.0)[:, 0])
+
+
+def _highest(backend: Backend, first: Array, second: Array) -> Array:
+    return backend.xp.sort(backend.xp.concat([first, second]))[-first.shape[0] :]
+
+
+class _Tall:
+    def __init__(self, data: Data, problem: Problem, ridge: Ridge) -> None:
+        backend = data.backend
+        self.backend, self.problem, self.ridge = backend, problem, ridge
+        self.summary: Summary | None = summarise(backend, problem)
+        self.frame, self.gram = self.summary
+        self.upper: Array = None
+        if not is_sound(backend, self.gram):
+            heaviest = with_constant(backend, 0.0, float(ridge.alphas.max()) * ridge.factor)
+            self.frame = require_valid(data, problem._replace(penalty=heaviest))
+            self.summary, self.gram = None, backend.gram(problem.rows, self.frame)
+
+    def score(self, band: Band) -> tuple[Array, list[int]]:
+        backend, rows, frame = self.backend, self.problem.rows, self.frame
+        posed = backend, self.problem, self.ridge, band, frame
+        found = ridge_folds.by_gram(*posed, self.gram.zz, gram_roundoff(backend, self.problem))
+        if found is None:
+            if self.upper is None:
+                self.upper = triangle(backend, rows._replace(Y=None), frame)
+            found = ridge_folds.by_triangle(*posed, self.upper)
+        sums, count = _tall_squares(backend, rows, frame, found, self.gram.zy)
+        if frame.units is not None:
+            sums = sums / frame.units.y / frame.units.y / frame.units.weight
+        return backend.to_host(sums), self._decisive(found, int(count))
+
+    def _decisive(self, found: Spectrum, count: int) -> list[int]:
+        if not count:
+            return []
+        backend, rows = self.backend, self.problem.rows
+        numbered = rows._replace(tags=backend.double(backend.arange(rows.n))[:, None])
+        merge, none = functools.partial(_highest, backend), backend.zeros((count,)) - 1
+        numbers = backend.fold(_block_decisive, numbered, self.frame, found, none, merge=merge)
+        return [int(number) for number in backend.to_host(numbers)]
+
+
+class _Wide:
+    """With G = (XXᵀ + alpha)⁻¹ apart from the free columns, row i's error is (Gy)ᵢ / Gᵢᵢ."""
+
+    def __init__(self, backend: Backend, problem: Problem, ridge: Ridge) -> None:
+        xp, rows, q = backend.xp, problem.rows, 1 + problem.rows.p
+        design = backend.design(rows, anchored(backend, problem), xp.float64)
+        free, penalised = ridge_folds.split_columns(backend, design[:, 1:q], ridge.factor)
+        free = xp.concat([design[:, :1], free], axis=1)
+        U, values, _ = xp.linalg.svd(free / (length(backend, free) + TINY), full_matrices=True)
+        rank = int(xp.sum(backend.double(values > free.shape[1] * 4 * QR_ROUNDOFF)))
+        self.backend, self.Y, self.n = backend, design[:, q:], rows.n
+        self.counted = np.ones(rows.n, bool)
+        if rows.weights is not None:
+            self.counted = backend.to_host(rows.weights)[:, 0] != 0
+        self.outside = U[:, rank:] if rank < rows.n and penalised.shape[1] else None
+        if self.outside is not None:
+            self.upper = square_triangle(backend, penalised.mT @ self.outside)
+
+    def score(self, band: Band) -> tuple[Array, list[int]]:
+        backend, xp = self.backend, self.backend.xp
+        nothing = (
+            np.zeros((len(band.places), self.Y.shape[1])),
+            np.flatnonzero(self.counted).tolist(),
+        )
+        if self.outside is None:
+            return nothing
+        eye = backend.eye(self.upper.shape[0])
+        upper = stack_triangles(backend, self.upper, band.centre**0.5 * eye)
+        pivots = xp.abs(backend.diagonal(upper))
+        if not band.centre and not xp.min(pivots) > _LEAST_SLACK * xp.max(pivots):
+            return nothing
+        root = backend.solve_triangular(upper, eye)
+        found = spectrum.decompose(backend, root, band.centre + 0 * pivots, band.ratios)
+        # Only the ratio of two entries counts, so the basis may be brought to a safe size.
+        basis = self.outside @ (found.basis / xp.max(xp.abs(found.basis)))
+        decisive = length(backend, self.outside.mT).mT < _LEAST_SLACK
+        z, diagonals, sums = basis.mT @ self.Y, (basis * basis) @ found.filters.mT, []
+        for place in range(len(band.places)):
+            errors = (basis * found.filters[place, :]) @ z / diagonals[:, place : place + 1]
+            sums.append(backend.column_sums(xp.where(decisive, 0.0, errors) ** 2))
+        chosen = np.flatnonzero(backend.to_host(decisive)[:, 0] & self.counted)
+        return backend.to_host(xp.concat(sums)), chosen.tolist()

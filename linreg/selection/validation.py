@@ -1,0 +1,223 @@
+"""`cross_validate`, `ridge_cv` and `lasso_cv`."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from linreg import fitting, penalties, report
+from linreg.backends import Array, Gram
+from linreg.direct.ladder import Summary
+from linreg.fit import Fit
+from linreg.inputs import Data
+from linreg.l1 import solve, standard
+from linreg.l1.fitting import (
+    DEFAULT_TOL,
+    fit_lasso,
+    read_options,
+    read_ratio,
+    settings_for,
+    split_penalty,
+    total_weight,
+)
+from linreg.options import Options
+from linreg.posing import DIRECT_TOL, pose
+from linreg.problem import Problem
+from linreg.selection import grids, lasso_folds, leave_one_out, ridge_folds, splits
+from linreg.selection.folds import Fold, Folds, require_valid
+from linreg.selection.paths import refuse_single_fit_options
+from linreg.selection.ridge_folds import Ridge
+from linreg.status import Status
+
+_TARGET_BLOCK = 2048
+"""Targets are scored so many at a time, which bounds the memory that the folds take."""
+_SCORE_ACCURACY, _CURVE_ACCURACY, _LEVERAGE_ACCURACY = 1e-9, 1e-7, 1e-10
+
+
+class Scores(NamedTuple):
+    """One for each fold: the weighted mean over its test rows, then the mean over targets."""
+
+    mse: Array
+    r2: Array
+
+
+class Curve(NamedTuple):
+    """Held-out scores for each alpha. With `alpha_per_target` they end in an axis of targets."""
+
+    alphas: Array
+    mse: Array  # (alphas,), the mean over folds
+    fold_mse: Array = None  # (folds, alphas); None for leave-one-out
+    fold_r2: Array = None
+
+
+def _read(
+    purpose: str, X: Any, y: Any, penalty_factor: Any, options: Options, tols: dict[str, float]
+) -> tuple[Data, Problem, Array]:
+    refuse_single_fit_options(options, purpose)
+    data = options.read(X, y)
+    data.require_rows(purpose)
+    with data.backend.numerics():
+        factor = penalties.read_factor(data, penalty_factor)
+        if batch := data.batch or factor.shape[:-2]:
+            raise ValueError(f"{purpose} takes one problem, not a batch {batch}. Call it for each.")
+        problem = pose(data, (), options, tols[data.dtype])
+    if data.backend.is_traced((problem, factor)):
+        raise TypeError(f"{purpose} decides from the data's values, so JAX cannot trace it.")
+    return data, problem, factor
+
+
+def _scores(folds: Folds, scored: Iterable[tuple[Fold, Array]]) -> Scores:
+    """As (folds, alphas, k) on the host. A constant target has an R² of 1 if it is met, else 0."""
+    mse, r2 = [], []
+    for fold, squares in scored:
+        variation = folds.variation(fold)
+        mse.append(squares / fold.weight)
+        r2.append(np.where(variation > 0, 1 - squares / variation, squares == 0))
+    return Scores(np.stack(mse), np.stack(r2))
+
+
+def _ridge_scores(
+    data: Data, problem: Problem, rounds: list[splits.Round] | None, ridge: Ridge
+) -> tuple[Scores, Summary | None]:
+    """Leave-one-out, for no `rounds`, counts as one fold without an R². Also any whole summary."""
+    backend, (X, Y, _, _) = data.backend, problem.rows
+    summarised = ridge_folds.can_summarise(data, problem, ridge.options)
+
+    def of_targets(first: int) -> tuple[Scores, Summary | None]:
+        rows = problem.rows._replace(Y=Y[:, first : min(first + _TARGET_BLOCK, Y.shape[1])])
+        some = problem if Y.shape[1] <= _TARGET_BLOCK else problem._replace(rows=rows)
+        if rounds is None:
+            squares, summary = leave_one_out.squares(data, some, ridge)
+            mse = (
+                squares[None] / backend.read([total_weight(backend, rows) + backend.zeros((1,))])[0]
+            )
+            return Scores(mse, mse * np.nan), summary
+        folds = Folds(data, some, rounds, summarised)
+        return _scores(folds, ridge_folds.held_out(folds, ridge)), folds.whole()
+
+    if rounds is not None and ridge_folds.gains_by_narrowing(data, problem, ridge):
+        require_valid(data, problem)
+        rows, factor = ridge_folds.narrowed(data, problem, ridge)
+        data = dataclasses.replace(data, X=rows.X, dtype="float64")
+        problem, summarised = problem._replace(rows=rows), True
+        ridge = dataclasses.replace(ridge, factor=factor)
+    scores, summaries = zip(*map(of_targets, range(0, Y.shape[1], _TARGET_BLOCK)), strict=True)
+    joined = Scores(*(np.concat(parts, axis=-1) for parts in zip(*scores, strict=True)))
+    if problem.rows.X is not X or any(summary is None for summary in summaries):
+        return joined, None
+    concat, (frame, gram) = functools.partial(backend.xp.concat, axis=-1), summaries[0]
+    y_shift, zy, yy = map(concat, zip(*((f.y_shift, *g[1:]) for f, g in summaries), strict=True))
+    return joined, Summary(frame._replace(y_shift=y_shift), Gram(gram.zz, zy, yy))
+
+
+def _choose(data: Data, alphas: Array, scores: Scores, per_target: bool) -> tuple[Any, Curve]:
+    """The alpha with the least mean error, which is the first of those that tie."""
+    if not isinstance(per_target, bool | np.bool_):
+        raise TypeError(f"alpha_per_target must be True or False, not {per_target!r}.")
+    per_target = per_target and not data.one_target
+    fold_mse, fold_r2 = scores if per_target else (part.mean(axis=-1) for part in scores)
+    mse = fold_mse.mean(axis=0)
+    if not np.isfinite(mse).any(axis=0).all():
+        raise ValueError("The held-out errors lie beyond the range of float64. Rescale y.")
+    best = alphas[np.where(np.isnan(mse), np.inf, mse).argmin(axis=0)]
+    curve = Curve(*map(data.home.to_device, (alphas, mse, fold_mse, fold_r2)))
+    return data.home.to_device(best) if per_target else float(best), curve
+
+
+def cross_validate(
+    X: Any,
+    y: Any = None,
+    *,
+    cv: Any = 5,
+    alpha: Any = 0.0,
+    penalty_factor: Any = None,
+    **options: Any,
+) -> Scores:
+    """The held-out scores of `ols`, or of `ridge` for a positive `alpha`. Takes their options.
+
+    `cv` is a number of contiguous folds, a splitter, or a list of (train, test) row numbers.
+    """
+    chosen = Options.of(options)
+    data, problem, factor = _read("cross_validate", X, y, penalty_factor, chosen, DIRECT_TOL)
+    rounds = splits.read(cv, data, X)
+    with data.backend.numerics():
+        given = data.backend.to_host(penalties.read_alpha(data, alpha))[0]
+        alphas, places = np.unique(given, return_inverse=True)
+        scores, _ = _ridge_scores(
+            data, problem, rounds, Ridge(alphas, factor, chosen, _SCORE_ACCURACY)
+        )
+    own = (part[:, places, np.arange(problem.rows.k)].mean(axis=-1) for part in scores)
+    return Scores(*map(data.home.to_device, own))
+
+
+def ridge_cv(
+    X: Any, y: Any = None, alphas: Any = None, *,
+    cv: Any = None, alpha_per_target: bool = False, penalty_factor: Any = None, **options: Any,
+) -> Fit:  # fmt: skip
+    """`ridge` on all rows, at the alpha with the least held-out error. Takes its options.
+
+    `alphas` is as in `ridge_path`, and `cv` as in `cross_validate` or None for exact leave-one-out.
+    The choice is in `fit.alpha`, and the scores are in `fit.cv`.
+    """
+    chosen, grid = Options.of(options), grids.read(alphas, grids.RIDGE_COUNT)
+    data, problem, factor = _read("ridge_cv", X, y, penalty_factor, chosen, DIRECT_TOL)
+    rounds = None if cv is None else splits.read(cv, data, X)
+    accuracy = _LEVERAGE_ACCURACY if cv is None else _CURVE_ACCURACY
+    with data.backend.numerics():
+        if isinstance(grid, int):
+            grid = grids.for_ridge(data.backend, problem, factor, grid)
+        scores, summary = _ridge_scores(
+            data, problem, rounds, Ridge(grid, factor, chosen, accuracy)
+        )
+        alpha, curve = _choose(data, grid, scores, alpha_per_target)
+        fit = fitting.fit_data(data, alpha, penalty_factor, chosen, summary)
+    return dataclasses.replace(fit, cv=Curve(*curve[:2]) if cv is None else curve)
+
+
+def lasso_cv(
+    X: Any, y: Any = None, alphas: Any = None, *,
+    cv: Any = 5, l1_ratio: float = 1.0, alpha_per_target: bool = False, penalty_factor: Any = None,
+    eps: float = grids.LASSO_RANGE, **options: Any,
+) -> Fit:  # fmt: skip
+    """`lasso` on all rows, at the alpha with the least held-out error. Takes its options.
+
+    `alphas` and `eps` are as in `lasso_path`, and `cv` as in `cross_validate`. The choice is in
+    `fit.alpha`, and the scores are in `fit.cv`.
+    """
+    chosen, l1_ratio = read_options(options), read_ratio(l1_ratio)
+    grid, eps = grids.read(alphas, grids.LASSO_COUNT), grids.read_range(eps)
+    data, problem, factor = _read("lasso_cv", X, y, penalty_factor, chosen, DEFAULT_TOL)
+    backend, rounds = data.backend, splits.read(cv, data, X)
+    with backend.numerics():
+        folds = Folds(data, problem, rounds, solve.uses_gram(backend, problem))
+        found, whole = None, folds.whole()
+        if whole is not None:
+            found = standard.from_summary(backend, whole, folds.roundoff)
+        if found is None or not backend.xp.all(found.sound):
+            folds.require_valid()
+            found = solve.prepare(backend, problem)
+        if isinstance(grid, int):
+            strength, _ = split_penalty(backend, factor, total_weight(backend, problem.rows), 1.0)
+            top = grids.emptying_alpha(backend, problem, found, strength, chosen.positive)
+            grid = grids.for_lasso(top, l1_ratio, eps, grid)
+
+        order, count = np.argsort(-grid, kind="stable"), sum(len(each.tests) for each in rounds)
+        with settings_for(chosen, count * len(grid) * problem.rows.k) as settings:
+            family = lasso_folds.Lasso(grid[order], factor, l1_ratio, settings)
+            scores = _scores(folds, _warned(lasso_folds.held_out(folds, family), problem))
+        scores = Scores(*(part[:, np.argsort(order)] for part in scores))
+        alpha, curve = _choose(data, grid, scores, alpha_per_target)
+        quiet = dataclasses.replace(chosen, progress=False)
+        fit = fit_lasso(data, alpha, l1_ratio, penalty_factor, quiet, found)
+    return dataclasses.replace(fit, cv=curve)
+
+
+def _warned(scored: Iterable[lasso_folds.Scored], problem: Problem) -> Iterator[tuple[Fold, Array]]:
+    worst = Status.CONVERGED
+    for fold, squares, statuses in scored:
+        worst = max(worst, Status(int(statuses.max())))
+        yield fold, squares
+    if worst and (message := solve.advice(worst, silent=problem.tol.aim == 0)):
+        report.warn(f"Some of the folds' scores may be off. {message}")
