@@ -3,6 +3,7 @@
 Any other pass, such as QR's, sees one dense block of rows at a time.
 """
 
+import copy
 import functools
 import importlib
 from collections.abc import Callable
@@ -64,7 +65,9 @@ class SparsePasses(Backend):
         return type(self).__bases__[1]()  # type: ignore[no-any-return]
 
     def _with_values(self, X: Array, values: Array) -> Array:
-        return self._library.csr_matrix((values, X.indices, X.indptr), shape=X.shape)
+        other = copy.copy(X)  # the constructor would check the structure, and wait for a GPU
+        other.data = values
+        return other
 
     def _full_columns(self, X: Array) -> Array:
         counts = self._with_values(X, self.xp.ones(X.nnz)).T @ self.xp.ones(X.shape[0])

@@ -11,11 +11,11 @@ from linreg.direct import ladder
 from linreg.fit import Fit
 from linreg.gradients import differentiable
 from linreg.inputs import Data, flatten
+from linreg.l1 import solve as l1
 from linreg.options import Options, require_choice
 from linreg.penalties import Penalty
 from linreg.posing import (
     DIRECT_TOL,
-    EPS,
     for_group,
     join_groups,
     join_histories,
@@ -26,8 +26,6 @@ from linreg.posing import (
 from linreg.problem import Problem, Solution
 from linreg.solvers import Solver, driver
 from linreg.status import Status
-
-__all__ = ["EPS", "ols", "pose", "ridge"]
 
 
 def ols(X: Any, y: Any = None, **options: Any) -> Fit:
@@ -63,23 +61,35 @@ def ridge(
 
 
 def _fit(X: Any, y: Any, alpha: Any, penalty_factor: Any, options: Options) -> Fit:
-    solver, data = _choose_solver(options.solver), options.read(X, y)
-
-    def fit(data: Data, alpha: Any) -> Fit:
-        with data.backend.numerics():
-            parts = (
-                [Penalty(None)] if alpha is None else penalties.read(data, alpha, penalty_factor)
-            )
-            described = {"alpha": report.kept(alpha), "fit_intercept": options.fit_intercept}
-            if isinstance(solver, Solver):
-                return _iterate(data, parts, solver, options, described)
-            if solver == "auto" and (budget := routing.iteration_budget(data)):
-                return _iterate_first(data, parts, budget, options, described)
-            return _solve_directly(data, parts, solver, options, described)
-
+    _choose_solver(options.solver)  # a typo is refused before a stream is read
+    data = options.read(X, y)
     if options.groups is None:
-        return fit(data, alpha)
-    return groups.fit_each(fit, data, options.groups, alpha)
+        return fit_data(data, alpha, penalty_factor, options)
+    each = functools.partial(fit_data, penalty_factor=penalty_factor, options=options)
+    return groups.fit_each(each, data, options.groups, alpha)
+
+
+def fit_data(
+    data: Data,
+    alpha: Any,
+    penalty_factor: Any,
+    options: Options,
+    summary: ladder.Summary | None = None,
+) -> Fit:
+    """`ridge`, or `ols` if alpha is None. A `summary` of all the rows saves the first pass."""
+    solver = _choose_solver(options.solver)
+    if options.positive and solver != "auto":
+        raise ValueError('positive=True has a method of its own. Leave solver="auto".')
+    with data.backend.numerics():
+        parts = [Penalty(None)] if alpha is None else penalties.read(data, alpha, penalty_factor)
+        described = {"alpha": report.kept(alpha), "fit_intercept": options.fit_intercept}
+        if options.positive:
+            return _solve_positive(data, parts, options, described)
+        if isinstance(solver, Solver):
+            return _iterate(data, parts, solver, options, described)
+        if solver == "auto" and (budget := routing.iteration_budget(data)):
+            return _iterate_first(data, parts, budget, options, described)
+        return _solve_directly(data, parts, solver, options, described, summary)
 
 
 def _choose_solver(solver: Any) -> str | Solver:
@@ -94,7 +104,12 @@ def _choose_solver(solver: Any) -> str | Solver:
 
 
 def _solve_directly(
-    data: Data, parts: list[Penalty], method: str, options: Options, described: dict[str, Any]
+    data: Data,
+    parts: list[Penalty],
+    method: str,
+    options: Options,
+    described: dict[str, Any],
+    shared: ladder.Summary | None = None,
 ) -> Fit:
     backend = data.backend
     batch = inputs.broadcast_batch(data=data.batch, penalty=parts[0].batch)
@@ -102,8 +117,12 @@ def _solve_directly(
     problem = pose(data, batch, options, DIRECT_TOL[data.dtype])
     if backend.is_sparse and ladder.is_wide(problem):
         raise ValueError(f'solver={method!r} would make this wide matrix dense. Use "auto".')
-    shared = None
-    if len(parts) > 1 and method in ("auto", "cholesky") and not ladder.is_wide(problem):
+    if (
+        shared is None
+        and len(parts) > 1
+        and method in ("auto", "cholesky")
+        and not ladder.is_wide(problem)
+    ):
         shared = ladder.summarise(backend, backend.detach(problem))
 
     def solve(part: Penalty) -> Solution:
@@ -116,11 +135,11 @@ def _solve_directly(
         return differentiable(backend, run, for_group(backend, problem, part, batch))
 
     solution = join_groups(backend, parts, [solve(part) for part in parts])
-    advice = functools.partial(_direct_advice, method)
+    advice = functools.partial(direct_advice, method)
     return report.deliver(data, batch, solution, advice, requested=method, **described)
 
 
-def _direct_advice(method: str, status: Status) -> str:
+def direct_advice(method: str, status: Status) -> str:
     if method in ("cholesky", "qr"):
         return (
             f"solver={method!r} did not reach the tolerance, because the columns are dependent, "
@@ -130,6 +149,23 @@ def _direct_advice(method: str, status: Status) -> str:
         "The coefficients could not be found to the tolerance: the problem is too ill-conditioned "
         "for float64, or they lie outside the range of their dtype. `fit.error` estimates their "
         "error. Drop or rescale columns, or add a ridge penalty."
+    )
+
+
+def _solve_positive(
+    data: Data, parts: list[Penalty], options: Options, described: dict[str, Any]
+) -> Fit:
+    backend = data.backend
+    batch = inputs.broadcast_batch(data=data.batch, penalty=parts[0].batch)
+    problem, run = (
+        pose(data, batch, options, DIRECT_TOL[data.dtype]),
+        functools.partial(l1.solve_positive, backend),
+    )
+    no_l1 = flatten(backend, backend.zeros((1 + problem.rows.p, 1)), batch)
+    posed = (for_group(backend, problem, part, batch) for part in parts)
+    solution = join_groups(backend, parts, [differentiable(backend, run, p, no_l1) for p in posed])
+    return report.deliver(
+        data, batch, solution, l1.advice, requested=l1.NAME, positive=True, **described
     )
 
 

@@ -48,12 +48,16 @@ def attach(backend: Backend, problem: Problem, l1: Array, theta: Array) -> Array
     if l1 is None or rows.k == 1:
         return _as_root(backend, problem, l1, theta)
     # Each target holds other coefficients at zero, and so has a Hessian of its own.
-    columns = [
-        tree_map(lambda a, j=j: a[..., j : j + 1], (rows.Y, l1 + 0 * theta, theta))
-        for j in range(rows.k)
-    ]
-    parts = [_as_root(backend, problem._replace(rows=rows._replace(Y=y)), *c) for y, *c in columns]
-    return backend.xp.concat(parts, axis=-1)
+
+    def of_target(j: int) -> Array:
+        Y, penalty, own_l1, optimum = tree_map(
+            lambda a: a if a.shape[-1] == 1 else a[..., j : j + 1],
+            (rows.Y, problem.penalty, l1, theta),
+        )
+        own = problem._replace(rows=rows._replace(Y=Y), penalty=penalty)
+        return _as_root(backend, own, own_l1, optimum)
+
+    return backend.xp.concat([of_target(j) for j in range(rows.k)], axis=-1)
 
 
 def _as_root(backend: Backend, problem: Problem, l1: Array, optimum: Array) -> Array:

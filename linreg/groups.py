@@ -35,8 +35,8 @@ def fit_each(fit: Callable[[Data, Any], Fit], data: Data, groups: Any, alpha: An
         raise TypeError("groups needs a dense X. Fit each group of a sparse matrix on its own.")
     names, order, starts = labels.sort_into_runs(labels.read(groups, data.X.shape[-2]))
     members, fits = [], []
-    with report.deferred_warnings() as advice:
-        for chosen, part in _batches(data, order, starts):
+    with report.deferred_warnings() as advice, data.backend.numerics():
+        for chosen, part in batches(data, order, starts):
             members.append(chosen)
             fits.append(fit(part, _alpha_of(data, alpha, chosen, len(names))))
             if fits[-1].status.shape != chosen.shape:
@@ -48,7 +48,7 @@ def fit_each(fit: Callable[[Data, Any], Fit], data: Data, groups: Any, alpha: An
     return dataclasses.replace(merged, groups=tuple(names.tolist()), alpha=alpha)
 
 
-def _batches(data: Data, order: Array, starts: Array) -> Iterator[tuple[Array, Data]]:
+def batches(data: Data, order: Array, starts: Array) -> Iterator[tuple[Array, Data]]:
     """Sizes within a batch differ by less than a factor of two, which bounds the padding."""
     backend, xp, sizes = data.backend, data.backend.xp, np.diff(starts)
     classes = np.frexp(sizes)[1]

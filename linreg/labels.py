@@ -12,6 +12,8 @@ def read(values: Any, n: int, name: str = "groups") -> Array:
     owner = backends.of(values) or NUMPY
     if owner.is_traced(values):
         raise TypeError(f"{name} decides the shape of the result, so JAX must not trace it.")
+    if isinstance(values, list) and values and isinstance(values[0], tuple):
+        values = np.fromiter(values, object, len(values))
     labels = owner.to_host(values)
     if labels.shape not in ((n,), (n, 1)):
         raise ValueError(

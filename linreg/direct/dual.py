@@ -4,10 +4,11 @@ from linreg.backends import Array, Backend, Frame, compiled
 from linreg.backends.blocks import framed
 from linreg.backends.trees import tree_map
 from linreg.direct import doubled
+from linreg.direct.doubled import Pair
 from linreg.direct.factor import Factor, assess, largest_eigenvalue, length, peak
 from linreg.direct.qr import QR_ROUNDOFF, noise_levels, penalty_roots
 from linreg.direct.refine import exact_offsets
-from linreg.direct.svd import leading, norm_metric, numerical_rank
+from linreg.direct.svd import leading, norm_metric, numerical_rank, row_sizes
 from linreg.problem import (
     CHOLESKY,
     ROUNDOFF,
@@ -91,29 +92,55 @@ def solve_kernel(backend: Backend, problem: Problem, bound: float) -> Solution:
     )
 
 
+def _row_space(backend: Backend, problem: Problem, frame: Frame) -> tuple[Pair, Array, Array]:
+    """(..., p, n) columns that lie exactly in the row space, the rank, and the condition.
+
+    With an intercept that is the span of the differences from any one row. Weights play no part.
+    """
+    xp, rows = backend.xp, problem.rows
+    origin = frame._replace(x_shift=xp.zeros_like(frame.x_shift))
+    raw = exact_offsets(backend, rows, origin)[0].high
+    sizes = row_sizes(backend, raw)
+    candidates = sizes if rows.weights is None else xp.where(rows.weights != 0, sizes, xp.inf)
+    smallest = xp.argmin(candidates, axis=-2, keepdims=True)
+    reference = frame.constant * backend.double(xp.take_along_axis(rows.X, smallest, axis=-2))
+    X, _ = exact_offsets(backend, rows, frame._replace(x_shift=reference))
+
+    balanced = X.high / sizes
+    raw_norms, norms = (
+        with_constant(backend, 0.0, length(backend, a).mT) for a in (raw / sizes, balanced)
+    )
+    noise = noise_levels(backend, problem, origin, raw_norms, norms)
+    U, values, V = backend.svd(balanced / xp.where(norms[..., 1:, :] > 0, noise, 1.0).mT)
+    rank = numerical_rank(backend, values, V)
+    kept = leading(backend, rank, rows.n)
+    least = xp.min(xp.where(kept, values, xp.inf), axis=-1, keepdims=True)
+    # V strays from the row space by κ·u. This product does not.
+    combinations = doubled.exactly(backend, xp.where(kept, U / sizes / values, 0.0))
+    span = doubled.product(backend, tree_map(lambda part: part.mT, X), combinations)
+    return span, rank, values[..., :1] / least
+
+
+def _graded_qr(backend: Backend, matrix: Array, kept: Array) -> tuple[Array, Array]:
+    """Q and R⁻¹. Householder QR keeps rows of very different sizes accurate if the large lead."""
+    xp, eye = backend.xp, backend.eye(matrix.shape[-1])
+    order = xp.argsort(-xp.max(xp.abs(matrix), axis=-1, keepdims=True), axis=-2)
+    Q, upper = xp.linalg.qr(xp.take_along_axis(matrix, order, axis=-2))
+    Q = xp.where(kept, xp.take_along_axis(Q, xp.argsort(order, axis=-2), axis=-2), 0.0)
+    return Q, backend.solve_triangular(upper + eye * backend.double(~kept), eye)
+
+
 @compiled
 def factor_rows(backend: Backend, problem: Problem, frame: Frame) -> tuple[Factor, Array]:
     """A factor confined to the row space, and a matrix for `row_space_error`."""
     xp, n = backend.xp, problem.rows.n
-    X, _ = exact_offsets(backend, problem.rows, frame)
-    counts = xp.ones_like(X.high[..., :1, :1]) * n**0.5
-    sizes = with_constant(backend, counts, length(backend, X.high).mT)
-    noise = noise_levels(backend, problem, frame, sizes, sizes)
-    noise = xp.where(sizes[..., 1:, :] > 0, noise, 1.0)
-    U, values, V = backend.svd(X.high / noise.mT)
-    rank = numerical_rank(backend, values, V)
-    kept = leading(backend, rank, n)
-    # V strays from the row space by κ·u. This product does not.
-    combinations = doubled.exactly(backend, xp.where(kept, U / values, 0.0))
-    span = doubled.product(backend, tree_map(lambda part: part.mT, X), combinations).high
-
-    # Householder QR keeps rows of very different sizes accurate if the large ones come first.
-    metric = norm_metric(backend, problem, frame)
+    exact, rank, condition = _row_space(backend, problem, frame)
+    kept, metric = leading(backend, rank, n), norm_metric(backend, problem, frame)
     stretch = xp.min(metric, axis=-2, keepdims=True) / metric
-    span = span * stretch
-    order = xp.argsort(-length(backend, span.mT).mT, axis=-2)
-    Q, upper = xp.linalg.qr(xp.take_along_axis(span, order, axis=-2))
-    Q = xp.where(kept, xp.take_along_axis(Q, xp.argsort(order, axis=-2), axis=-2), 0.0)
+    # The columns are rounded only once they are about orthonormal in the norm that is minimised.
+    _, inverse = _graded_qr(backend, exact.high * stretch, kept)
+    span = doubled.product(backend, exact, doubled.exactly(backend, inverse)).high * stretch
+    Q, inverse = _graded_qr(backend, span, kept)
     basis = Q * stretch
     basis = basis / (backend.column_maxima(xp.abs(basis)) + TINY)
 
@@ -128,15 +155,13 @@ def factor_rows(backend: Backend, problem: Problem, frame: Frame) -> tuple[Facto
 
     spreads = with_constant(backend, 0.0, length(backend, _centred(backend, problem, frame)[0]).mT)
     factor = assess(backend, root, length(backend, Z).mT, spreads, rank, QR_ROUNDOFF)
-    least = xp.min(xp.where(kept, values, xp.inf), axis=-1, keepdims=True)
 
     # Rounding a row of `span` moves θ by as much of that row as lies outside the row space.
     outside = 1 - length(backend, Q.mT).mT ** 2
     leak = xp.sqrt(xp.where(outside > 1e-12, outside, 0.0)) * length(backend, span.mT).mT * stretch
-    upper = upper + backend.eye(n) * backend.double(~kept)
-    coordinates = backend.solve_triangular(upper, (Q / stretch).mT)
+    coordinates = inverse @ (Q / stretch).mT
     reach = ROUNDOFF * backend.column_maxima(leak * spreads[..., 1:, :])
-    return factor._replace(condition=values[..., :1] / least), reach * coordinates
+    return factor._replace(condition=condition), reach * coordinates
 
 
 def row_space_error(backend: Backend, factor: Factor, leakage: Array, theta: Array) -> Array:

@@ -6,8 +6,13 @@ P·Pᵀ = H⁻¹, or the pseudo-inverse that leads to the minimum norm where col
 
 from typing import NamedTuple
 
+import numpy as np
+
 from linreg.backends import Array, Backend, Frame
 from linreg.problem import ROUNDOFF, TINY, Problem, column_units
+
+_EXACT_ORDER = 200
+_PROBES = 32
 
 
 class Factor(NamedTuple):
@@ -19,19 +24,28 @@ class Factor(NamedTuple):
     rank: Array
     condition: Array
     roundoff: Array  # the relative error in the entries of the H that was factored
+    unseen: Array = 0.0  # the relative error of θ along the null space, which no residual shows
+
+
+def _probes(backend: Backend, order: int) -> Array:
+    """Random columns G with E[G·Gᵀ] = I, so that M·G has about M's row norms at O(order²)."""
+    values = np.random.default_rng(0).standard_normal((order, _PROBES)) / _PROBES**0.5
+    return backend.to_device(values)
+
+
+def _outer(backend: Backend, matrix: Array) -> Array:
+    """matrix·matrixᵀ, or for a large one a narrow matrix with about the same row norms."""
+    if matrix.shape[-2] <= _EXACT_ORDER:
+        return backend.matmul(matrix, matrix.mT)
+    return matrix @ (matrix.mT @ _probes(backend, matrix.shape[-2]))
 
 
 def assess(
     backend: Backend, root: Array, norms: Array, spreads: Array, rank: Array, roundoff: float
 ) -> Factor:
-    """Complete a factor, in O(q·m²) and with no q × q matrix where m < q."""
-    xp = backend.xp
-    scaled = root * norms
-    if root.shape[-1] < root.shape[-2]:
-        row_squares = backend.column_sums((scaled * (scaled @ (scaled.mT @ scaled))).mT).mT
-    else:
-        inverse = backend.matmul(scaled, scaled.mT)
-        row_squares = backend.column_sums(inverse * inverse).mT
+    """Complete a factor with its error bounds."""
+    xp, inverse = backend.xp, _outer(backend, root * norms)
+    row_squares = backend.column_sums((inverse * inverse).mT).mT
     sensitivity = backend.column_maxima(xp.sqrt(row_squares) * spreads / (norms + TINY))
     inflation = xp.sqrt(backend.column_sums(row_squares))
     return Factor(root, norms, spreads, sensitivity, inflation, rank, xp.nan, roundoff)
@@ -39,8 +53,7 @@ def assess(
 
 def largest_eigenvalue(backend: Backend, matrix: Array) -> Array:
     """Σλ²/Σλ of a positive semi-definite matrix: at most about √order / 2 times too small."""
-    squares = backend.column_sums(backend.column_sums(matrix * matrix).mT)
-    return squares / (backend.column_sums(backend.diagonal(matrix)) + TINY)
+    return sum_of_squares(backend, matrix) / (backend.column_sums(backend.diagonal(matrix)) + TINY)
 
 
 def with_condition(backend: Backend, factor: Factor, centred: Array) -> Factor:
@@ -48,8 +61,14 @@ def with_condition(backend: Backend, factor: Factor, centred: Array) -> Factor:
     scale = backend.xp.sqrt(backend.diagonal(centred)) + TINY
     scaled = factor.root[..., 1:, :] * scale
     largest = largest_eigenvalue(backend, centred / scale / scale.mT)
-    inverse = largest_eigenvalue(backend, backend.matmul(scaled.mT, scaled))
+    inverse = sum_of_squares(backend, _outer(backend, scaled)) / (
+        sum_of_squares(backend, scaled) + TINY
+    )
     return factor._replace(condition=backend.xp.sqrt(largest * inverse))
+
+
+def sum_of_squares(backend: Backend, matrix: Array) -> Array:
+    return backend.column_sums(backend.column_sums(matrix * matrix).mT)
 
 
 def newton_step(backend: Backend, factor: Factor, descent: Array) -> Array:
@@ -78,8 +97,7 @@ def input_noise(backend: Backend, problem: Problem, frame: Frame, norms: Array) 
 
 def clear_of_noise(backend: Backend, factor: Factor, noise: Array) -> Array:
     """Whether no change of the columns within `noise` can make them dependent."""
-    moved = factor.root[..., 1:, :] * noise
-    total = backend.column_sums(backend.column_sums(moved * moved).mT)
+    total = sum_of_squares(backend, factor.root[..., 1:, :] * noise)
     return total < (1 + noise.shape[-2] ** 0.5) ** -2
 
 

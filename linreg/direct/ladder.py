@@ -16,7 +16,7 @@ from linreg.direct.factor import Factor, newton_step
 from linreg.direct.qr import factor_triangle, triangle
 from linreg.direct.refine import Draft, conclude, refine, refine_plain
 from linreg.direct.survey import survey
-from linreg.direct.svd import evident_rank, factor_svd
+from linreg.direct.svd import factor_svd
 from linreg.problem import (
     CHOLESKY,
     METHODS,
@@ -186,9 +186,7 @@ def orthogonal_factor(
 ) -> tuple[Factor, Array]:
     """The factor from Z's triangle, and whether the columns are clearly independent."""
 
-    def by_svd(problem: Problem, frame: Frame, upper: Array) -> Factor:
-        return factor_svd(backend, problem, frame, upper, evident_rank(backend, problem, frame))
-
+    by_svd = functools.partial(factor_svd, backend)
     factor, clear = factor_triangle(backend, problem, frame, upper)
     if method != "qr":
         factor = backend.revise(~clear | (method == "svd"), factor, by_svd, problem, frame, upper)

@@ -14,6 +14,7 @@ from linreg.direct.doubled import Pair
 from linreg.direct.factor import Factor, contracts, length, newton_step, peak, relative
 from linreg.problem import (
     ROUNDOFF,
+    TINY,
     Problem,
     Solution,
     column_units,
@@ -43,8 +44,9 @@ class Draft(NamedTuple):
 
 def conclude(backend: Backend, draft: Draft, theta: Array, error: Array, bound: float) -> Solution:
     """The record of `theta`, which is in the user's units."""
-    status = backend.double(~(error <= bound)) * float(Status.INACCURATE)
     factor = draft.factor
+    error = error + factor.unseen
+    status = backend.double(~(error <= bound)) * float(Status.INACCURATE)
     solution = Solution(theta, status, error, factor.rank, factor.condition, *draft[-3:])
     return spread_over_batch(backend, solution)
 
@@ -63,16 +65,19 @@ class _Progress(NamedTuple):
     error: Array
     going: Array
     count: Array
+    energy: Array  # the size of the last step in the fitted values, against y
 
 
 def _begin(backend: Backend, theta: Array | Pair, going: Array) -> _Progress:
     zero = backend.xp.zeros_like(backend.double(going))
-    return _Progress(theta, zero + backend.xp.inf, going, zero)
+    return _Progress(theta, zero + backend.xp.inf, going, zero, zero + 100)
 
 
-def _advance(backend: Backend, old: _Progress, theta: Array, error: Array, go: Array) -> _Progress:
+def _advance(
+    backend: Backend, old: _Progress, theta: Array, error: Array, go: Array, energy: Array = 0.0
+) -> _Progress:
     """Members that have stopped keep their result, whatever the others still need."""
-    new = _Progress(theta, error, go & (old.count + 1 < _MAX_CORRECTIONS), old.count + 1)
+    new = _Progress(theta, error, go & (old.count + 1 < _MAX_CORRECTIONS), old.count + 1, energy)
     return tree_map(lambda a, b: backend.xp.where(old.going, a, b), new, old)
 
 
@@ -167,9 +172,11 @@ def refine_doubled(backend: Backend, problem: Problem, draft: Draft) -> Solution
         hidden = ROUNDOFF * factor.sensitivity * length(backend, half_step)
         error = peak(backend, factor.spreads, step) + hidden
         error = relative(backend, factor, error, theta.high, draft.y_norms)
-        improving = (error < now.error) | (now.count < 4)
-        go = (error > problem.tol.aim) & (error > ROUNDOFF) & improving
-        return _advance(backend, now, theta, error, go)
+        # In the fitted values the steps shrink steadily, unless the factor is too poor to use.
+        energy = backend.column_maxima((length(backend, half_step) / (draft.y_norms + TINY)).mT)
+        theta = tree_map(lambda new, old: xp.where(energy < now.energy, new, old), theta, now.theta)
+        go = (error > problem.tol.aim) & (error > ROUNDOFF) & (energy < 0.9 * now.energy)
+        return _advance(backend, now, theta, error, go, energy)
 
     start = _begin(backend, doubled.exactly(backend, draft.theta), factor.sensitivity >= 0)
     end = backend.while_loop(lambda now: xp.any(now.going), correct, start)

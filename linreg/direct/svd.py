@@ -4,12 +4,24 @@ Columns are scaled so that the rounding in each has norm 1. A direction v is the
 singular value is at most 1 + ‖v‖₁, about the most that rounding can add along it.
 """
 
+import functools
 from typing import NamedTuple
 
 from linreg.backends import Array, Backend, Frame, Rows, compiled
-from linreg.direct.factor import Factor, assess, length, with_condition
-from linreg.direct.qr import QR_ROUNDOFF, column_norms, noise_levels, penalised
-from linreg.problem import TINY, Problem, column_units, with_constant
+from linreg.backends.trees import tree_map
+from linreg.direct.factor import Factor, assess, input_noise, length, with_condition
+from linreg.direct.qr import (
+    QR_ROUNDOFF,
+    column_norms,
+    noise_levels,
+    penalised,
+    square_triangle,
+    stack_triangles,
+)
+from linreg.problem import ROUNDOFF, TINY, Problem, column_units, with_constant
+
+_EVIDENT = 3e-7
+"""A singular value that stands clear of the rounding in a Gram matrix."""
 
 
 def numerical_rank(backend: Backend, values: Array, V: Array) -> Array:
@@ -22,33 +34,69 @@ def leading(backend: Backend, rank: Array, count: int) -> Array:
     return backend.double(backend.arange(count)) < rank
 
 
-def _balanced_gram(backend: Backend, block: Rows, frame: Frame) -> Array:
-    """ZᵀZ without shift or weights, and with each row scaled down to an ordinary size."""
+def row_sizes(backend: Backend, matrix: Array) -> Array:
+    """(..., n, 1): how many times a row exceeds its columns' typical sizes, and at least 1."""
+    xp = backend.xp
+    sample = xp.abs(matrix[..., :: max(1, matrix.shape[-2] // 32), :])
+    count = backend.column_sums(backend.double(sample > 0))
+    logs = backend.column_sums(xp.log(xp.where(sample > 0, sample, 1.0)))
+    typical = xp.where(count > 0, xp.exp(logs / count), xp.inf)
+    return xp.maximum(xp.max(xp.abs(matrix) / typical, axis=-1, keepdims=True), 1.0)
+
+
+def _without_weights(backend: Backend, block: Rows, frame: Frame) -> Array:
+    """Z, where every row that counts has the weight 1."""
     xp = backend.xp
     present = None if block.weights is None else backend.double(backend.double(block.weights) != 0)
     units = frame.units and frame.units._replace(weight=xp.ones_like(frame.units.weight))
-    raw = frame._replace(x_shift=xp.zeros_like(frame.x_shift), units=units)
-    Z = backend.design(Rows(block.X, None, present), raw, xp.float64)
-    sample = xp.abs(Z[..., :: max(1, block.n // 32), :])
-    logs = backend.column_sums(xp.log(xp.where(sample > 0, sample, 1.0)))
-    typical = xp.exp(logs / xp.maximum(backend.column_sums(backend.double(sample > 0)), 1.0))
-    Z = Z / xp.maximum(xp.max(xp.abs(Z) / typical, axis=-1, keepdims=True), 1.0)
+    return backend.design(Rows(block.X, None, present), frame._replace(units=units), xp.float64)
+
+
+def _balanced_gram(backend: Backend, block: Rows, frame: Frame) -> Array:
+    Z = _without_weights(backend, block, frame)
+    Z = Z / row_sizes(backend, Z)
     return backend.cross(Z, Z)
 
 
-@compiled
-def evident_rank(backend: Backend, problem: Problem, frame: Frame) -> Array:
-    """A lower bound on the rank that no weight or outlier can spoil.
+def _unweighted_triangle(backend: Backend, block: Rows, frame: Frame) -> Array:
+    return square_triangle(backend, _without_weights(backend, block, frame))
 
-    One heavy row makes independent columns look parallel, though rounding is relative to each
-    entry and cannot have hidden the light rows.
+
+def _evident_rank(backend: Backend, problem: Problem, frame: Frame) -> Array:
+    """A lower bound on the rank, from rows that are scaled down to an ordinary size.
+
+    One huge row makes independent columns look parallel, though rounding is relative to each
+    entry and cannot have hidden the other rows. They are not shifted: the origin may be that row.
     """
-    products = backend.fold(_balanced_gram, problem.rows, frame)
-    scale, q = backend.xp.sqrt(backend.diagonal(products)) + TINY, products.shape[-1]
+    raw = frame._replace(x_shift=backend.xp.zeros_like(frame.x_shift))
+    products = backend.fold(_balanced_gram, problem.rows._replace(Y=None), raw)
+    norms = backend.xp.sqrt(backend.diagonal(products))
+    noise = input_noise(backend, problem._replace(penalty=None), raw, norms)
+    scale = norms + with_constant(backend, 0.0, 4 * noise / _EVIDENT) + TINY
     _, values, _ = backend.svd(products / scale / scale.mT)
-    cutoff = q * (1e-13 + 16 * backend.column_maxima(problem.eps + 0 * scale[..., 1:, :]) ** 2)
-    independent = backend.column_sums(backend.double(values > cutoff).mT)
-    return problem.entrywise * (independent - frame.constant)
+    clear = values > products.shape[-1] * _EVIDENT**2
+    return backend.column_sums(backend.double(clear).mT) - frame.constant
+
+
+class _Spectrum(NamedTuple):
+    """The SVD of the centred triangle, with each column in units of its noise."""
+
+    matrix: Array
+    noise: Array
+    values: Array
+    V: Array
+    rank: Array
+
+
+def _decompose(
+    backend: Backend, problem: Problem, frame: Frame, upper: Array, full: Array
+) -> _Spectrum:
+    sizes = length(backend, full).mT
+    noise = noise_levels(backend, problem, frame, length(backend, upper).mT, sizes)
+    noise = backend.xp.where(sizes[..., 1:, :] > 0, noise, 1.0)
+    matrix = full[..., 1:, 1:] / noise.mT
+    _, values, V = backend.svd(matrix)
+    return _Spectrum(matrix, noise, values, V, numerical_rank(backend, values, V))
 
 
 class _Echelon(NamedTuple):
@@ -56,11 +104,8 @@ class _Echelon(NamedTuple):
     pending: Array  # (..., 1, p): null vectors that have no pivot yet
 
 
-def _sparse_null_basis(backend: Backend, V: Array, null: Array, doubt: Array) -> Array:
-    """The null space in reduced echelon form, with entries within `doubt` of zero made zero.
-
-    A stray 1e-16 on a column in tiny units would otherwise outweigh the true entries.
-    """
+def _echelon(backend: Backend, V: Array, null: Array) -> Array:
+    """The null vectors among V's columns in reduced echelon form, which sets dependencies apart."""
     xp, p = backend.xp, V.shape[-1]
     index = backend.arange(p)
 
@@ -75,9 +120,38 @@ def _sparse_null_basis(backend: Backend, V: Array, null: Array, doubt: Array) ->
         return _Echelon(basis, now.pending & ~chosen)
 
     start = _Echelon(xp.where(null, V, 0.0), null)
-    basis = backend.while_loop(lambda now: xp.any(now.pending), eliminate, start).basis
-    limit = xp.minimum(doubt * backend.column_sums(xp.abs(basis)), 1e-3)
-    return xp.where(xp.abs(basis) > limit, basis, 0.0)
+    return backend.while_loop(lambda now: xp.any(now.pending), eliminate, start).basis
+
+
+def _null_basis(backend: Backend, spectrum: _Spectrum, kept: Array) -> tuple[Array, Array]:
+    """The null space with exact zeros where rounding put noise, and the relative error left in it.
+
+    A stray 1e-16 on a column in tiny units would otherwise outweigh the true entries.
+    """
+    xp, (matrix, noise, values, V, _) = backend.xp, spectrum
+
+    def doubt(values: Array, V: Array) -> Array:
+        return length(backend, xp.where(kept, V / values, 0.0).mT).mT
+
+    def is_null(vectors: Array) -> Array:
+        return length(backend, matrix @ vectors) <= 2 * backend.column_sums(xp.abs(vectors))
+
+    # Columns outside every dependency are set aside, so that their conditioning does no harm.
+    shares = length(backend, xp.where(kept, 0.0, V).mT).mT
+    involved = shares > xp.minimum(2 * doubt(values, V), 1e-3)
+    aside = backend.eye(V.shape[-1]) * backend.double(~involved) * values[..., :1]
+    _, fewer, W = backend.svd(backend.join([matrix * backend.double(involved).mT, aside], axis=-2))
+    W = xp.where(kept | involved, W, 0.0)
+    same = xp.all(kept | is_null(W), axis=-1, keepdims=True)
+    values, V = xp.where(same, fewer, values), xp.where(same, W, V)
+
+    basis, unsure = _echelon(backend, V, ~kept), doubt(values, V)
+    limit = xp.minimum(unsure * backend.column_sums(xp.abs(basis)), 1e-3)
+    cleaned = xp.where(xp.abs(basis) > limit, basis, 0.0)
+    basis = xp.where(is_null(cleaned), cleaned, basis)
+    used = backend.double(xp.any(basis != 0, axis=-1, keepdims=True))
+    error = ROUNDOFF * backend.column_maxima(used * unsure * length(backend, matrix).mT)
+    return basis / noise, error
 
 
 def _least_norm(backend: Backend, root: Array, basis: Array, null: Array, metric: Array) -> Array:
@@ -109,29 +183,31 @@ def norm_metric(backend: Backend, problem: Problem, frame: Frame) -> Array:
 
 
 @compiled
-def factor_svd(
-    backend: Backend, problem: Problem, frame: Frame, upper: Array, least_rank: Array
-) -> Factor:
+def factor_svd(backend: Backend, problem: Problem, frame: Frame, upper: Array) -> Factor:
     """The factor from the triangle of Z, for columns that may be dependent."""
-    xp = backend.xp
-    norms, spreads = column_norms(backend, upper, frame.constant)
-    full = penalised(backend, problem, frame, upper)
-    sizes, centred = length(backend, full).mT, full[..., 1:, 1:]
-    noise = noise_levels(backend, problem, frame, norms, sizes)
-    noise = xp.where(sizes[..., 1:, :] > 0, noise, 1.0)
-    _, values, V = backend.svd(centred / noise.mT)
-    rank = xp.maximum(numerical_rank(backend, values, V), least_rank)
-    kept = leading(backend, rank, values.shape[-1])
-    root = xp.where(kept, V / values, 0.0)
-    basis = _sparse_null_basis(backend, V, ~kept, doubt=length(backend, root.mT).mT)
-    metric = norm_metric(backend, problem, frame)
-    root = _least_norm(backend, root / noise, basis / noise, ~kept, metric)
-    root = xp.where(sizes[..., 1:, :] > 0, root, 0.0)
+    xp, full = backend.xp, penalised(backend, problem, frame, upper)
+    spectrum = witness = _decompose(backend, problem, frame, upper, full)
+    rank = xp.maximum(spectrum.rank, problem.entrywise * _evident_rank(backend, problem, frame))
+    if problem.rows.weights is not None:
+        # The null space does not depend on the weights, and uneven ones would blur it.
+        merge, bare = functools.partial(stack_triangles, backend), problem._replace(penalty=None)
+        even = backend.fold(_unweighted_triangle, problem.rows._replace(Y=None), frame, merge=merge)
+        witness = _decompose(backend, bare, frame, even, penalised(backend, bare, frame, even))
+        rank = xp.maximum(rank, problem.entrywise * witness.rank)
+        agrees = problem.entrywise * witness.rank == rank
+        witness = tree_map(lambda a, b: xp.where(agrees, a, b), witness, spectrum)
+
+    kept = leading(backend, rank, problem.rows.p)
+    basis, unseen = _null_basis(backend, witness, kept)
+    root = xp.where(kept, spectrum.V / spectrum.values, 0.0) / spectrum.noise
+    root = _least_norm(backend, root, basis, ~kept, norm_metric(backend, problem, frame))
+    root = xp.where(length(backend, full[..., 1:]).mT > 0, root, 0.0)
 
     # The constant takes up the means of whatever the other columns do.
     pivot = frame.constant / full[..., :1, :1]
     first = with_constant(backend, pivot, xp.zeros_like(root[..., :1]))
     others = backend.join([-pivot * (full[..., :1, 1:] @ root), root], axis=-2)
     root = backend.join([first, others], axis=-1)
-    factor = assess(backend, root, norms, spreads, rank, QR_ROUNDOFF)
+    (norms, spreads), centred = column_norms(backend, upper, frame.constant), full[..., 1:, 1:]
+    factor = assess(backend, root, norms, spreads, rank, QR_ROUNDOFF)._replace(unseen=unseen)
     return with_condition(backend, factor, centred.mT @ centred)
