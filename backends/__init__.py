@@ -27,8 +27,10 @@ __all__ = [
     "Units",
     "compiled",
     "get",
+    "is_dask",
     "let_through_jit",
     "of",
+    "to_host",
 ]
 
 NAMES = ("numpy", "cupy", "jax")
@@ -54,10 +56,22 @@ def of(array: Any) -> Backend | None:
             return _load(name).beside(array)
     for module, name in (("scipy.sparse", "numpy"), ("cupyx.scipy.sparse", "cupy")):
         if (sparse := sys.modules.get(module)) is not None and sparse.issparse(array):
-            return importlib.import_module("linreg.backends.sparse").backend_for(name)  # type: ignore[no-any-return]
+            found: Backend = importlib.import_module("linreg.backends.sparse").backend_for(name)
+            return found.beside(array.data) if name == "cupy" else found
+    if is_dask(array):
+        return importlib.import_module("linreg.backends.dask").DASK  # type: ignore[no-any-return]
     if hasattr(array, "__array_namespace__") and not isinstance(array, np.generic):
         return _portable(array.__array_namespace__(), array.device)
     return None
+
+
+def to_host(value: Any) -> Any:
+    """Any framework's array, or a plain value, as a NumPy array."""
+    return (of(value) or NUMPY).to_host(value)
+
+
+def is_dask(array: Any) -> bool:
+    return isinstance(array, getattr(sys.modules.get("dask.array"), "Array", ()))
 
 
 def let_through_jit(record: type, constants: tuple[str, ...]) -> None:

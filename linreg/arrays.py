@@ -47,7 +47,17 @@ def real_array(value: Any, name: str) -> tuple[Array, Backend]:
     raise TypeError(f"{name} holds {remedy}.")
 
 
+def sized_array(value: Any, name: str) -> tuple[Array, Backend]:
+    """`real_array`, with the rows of a Dask array counted if need be."""
+    array, owner = real_array(value, name)
+    if owner is not NUMPY and backends.is_dask(array) and np.isnan(array.shape).any():
+        array = array.copy().compute_chunk_sizes()  # which would change the caller's array
+    return array, owner
+
+
 def _on_host(value: Any, name: str) -> Array:
+    if hasattr(type(value), "to_dask_array"):
+        raise TypeError(f"{name} is a Dask frame or series. Pass {name}.to_dask_array().")
     if frames.is_tabular(value):
         value = frames.to_array(value, name)
     rows = value if isinstance(value, list | tuple) else ()
@@ -78,11 +88,10 @@ def _is_masked(value: Any) -> bool:
 
 
 def move(array: Array, source: Backend, target: Backend) -> Array:
-    return (
-        array
-        if source is target
-        else target.to_device(array if source.name == target.name else source.to_host(array))
-    )
+    if source is target:
+        return array
+    direct = source.name == target.name and not backends.is_dask(array)
+    return target.to_device(array if direct else source.to_host(array))
 
 
 def result_dtype(backend: Backend, array: Array) -> str:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from linreg.backends import NUMPY, Array, Backend, Frame, Gram, Rows, compiled
-from linreg.backends.trees import tree_map
+from linreg.backends.partitioned import map_arrays
 from linreg.direct import doubled
 from linreg.direct.cholesky import gram_roundoff, in_range
 from linreg.direct.doubled import Pair
@@ -70,18 +70,15 @@ def of_rows(backend: Backend, problem: Problem) -> Digest | None:
     """
     rows = problem.rows
     if rows.n * rows.p >= _FEW_ENTRIES and rows.n > 2 * rows.p:
-        frame, gram = _on_host(backend, summarise(backend, problem))
+        frame, gram = map_arrays(backend.to_host, summarise(backend, problem))
         upper, loss = _factor_gram(gram)
         if loss * gram_roundoff(backend, problem) <= problem.tol.aim:
             return _from_triangle(rows, frame, upper)
     frame, valid = survey(backend, problem)
     if not valid[0, 0]:
         return None
-    return _from_triangle(rows, *_on_host(backend, (frame, _householder(backend, rows, frame))))
-
-
-def _on_host(backend: Backend, records: tuple[Frame, Array]) -> tuple[Frame, Array]:
-    return tree_map(lambda a: backend.to_host(a) if hasattr(a, "shape") else a, records)
+    upper = _householder(backend, rows, frame)
+    return _from_triangle(rows, *map_arrays(backend.to_host, (frame, upper)))
 
 
 def _factor_gram(gram: Gram) -> tuple[Array, float]:

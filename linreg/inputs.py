@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from linreg import backends, frames
-from linreg.arrays import common_backend, move, real_array, result_dtype
+from linreg import backends, frames, placement
+from linreg.arrays import common_backend, result_dtype, sized_array
 from linreg.backends import NUMPY, Array, Backend, Rows
+from linreg.backends.partitioned import PartitionedBackend
 
 Shape = tuple[int, ...]
 
@@ -104,19 +105,22 @@ def read(
     fit_intercept: bool,
     progress: bool = False,
     *,
+    rereads: bool = False,
     may_be_empty: bool = False,
 ) -> Data:
     if y is None:
         raise TypeError("y is missing. Pass the targets after X.")
     home = common_backend(X=X, y=y, sample_weight=sample_weight)
+    if isinstance(home, PartitionedBackend):
+        home = NUMPY
     worker = choose_backend(backend, home)
     if worker.name != home.name and home.is_traced((X, y, sample_weight)):
         raise TypeError(f"backend={worker.name!r} cannot work on arrays that JAX is tracing.")
 
     if (names := frames.column_names(X)) or frames.is_tabular(y):
         frames.require_same_index(X=X, y=y, sample_weight=sample_weight)
-    X, x_owner = real_array(X, "X")
-    y, y_owner = real_array(y, "y")
+    X, x_owner = sized_array(X, "X")
+    y, y_owner = sized_array(y, "y")
     X = as_matrix(X)
     Y, one_target = as_targets(y, X)
     if 0 in (X.shape[-1], Y.shape[-1]) or (0 in (*X.shape, *Y.shape) and not may_be_empty):
@@ -125,18 +129,19 @@ def read(
             f"{missing.get(0, 'There is nothing to fit')}: X has shape {tuple(X.shape)} "
             f"and y has shape {tuple(y.shape)}."
         )
-    dtype, origin, weights = result_dtype(x_owner, X), None, None
+    dtype, origin, weights, leading = result_dtype(x_owner, X), None, None, ()
     if fit_intercept and (_exceeds_float64(x_owner, X) or _exceeds_float64(y_owner, Y)):
         (X, x_origin), (Y, y_origin) = _from_origin(x_owner, X), _from_origin(y_owner, Y)
-        origin = worker.to_device(x_origin), worker.to_device(y_origin)
+        origin = x_origin, y_origin
     if sample_weight is not None:
-        weights, owner = real_array(sample_weight, "sample_weight")
-        weights = move(as_weights(owner, weights, X.shape[-2]), owner, worker)
-    batch = broadcast_batch(
-        X=X.shape[:-2], y=Y.shape[:-2], sample_weight=() if weights is None else weights.shape[:-2]
-    )
-    X, Y = move(X, x_owner, worker), move(Y, y_owner, worker)
-    return Data(worker, home, X, Y, weights, batch, one_target, dtype, names, origin)
+        weights, owner = sized_array(sample_weight, "sample_weight")
+        weights = as_weights(owner, weights, X.shape[-2])
+        leading = weights.shape[:-2]
+    batch = broadcast_batch(X=X.shape[:-2], y=Y.shape[:-2], sample_weight=leading)
+    worker, rows = placement.place(worker, Rows(X, Y, weights), rereads, progress)
+    if origin is not None:
+        origin = worker.to_device(origin[0]), worker.to_device(origin[1])
+    return Data(worker, home, *rows[:3], batch, one_target, dtype, names, origin)
 
 
 def choose_backend(backend: str | Backend | None, home: Backend) -> Backend:
