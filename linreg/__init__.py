@@ -7,6 +7,7 @@ from linreg import metrics, solvers
 from linreg.backends import BackendUnavailableError
 from linreg.fit import Fit, History
 from linreg.fitting import ols, ridge
+from linreg.inference import Inference, infer
 from linreg.l1.fitting import lasso
 from linreg.moments import Moments
 from linreg.selection.paths import Path, lasso_path, ridge_path
@@ -20,11 +21,13 @@ __all__ = [
     "Curve",
     "Fit",
     "History",
+    "Inference",
     "Moments",
     "Path",
     "Scores",
     "Status",
     "cross_validate",
+    "infer",
     "lasso",
     "lasso_cv",
     "lasso_path",

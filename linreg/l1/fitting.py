@@ -14,8 +14,9 @@ from linreg.fit import Fit, History
 from linreg.gradients import differentiable
 from linreg.inputs import Data, Shape, flatten
 from linreg.l1 import solve
-from linreg.l1.solve import NAME, Settings, Sweep, advice
+from linreg.l1.solve import NAME, Solved, advice
 from linreg.l1.standard import Standard
+from linreg.l1.sweep import Settings
 from linreg.options import Options, require_choice
 from linreg.posing import DIRECT_TOL, pose, read_start
 from linreg.problem import Problem, Solution, with_constant
@@ -121,29 +122,29 @@ def fit_lasso(
         )
         return report.deliver(data, batch, solution, advice, requested="auto", **described)
 
-    start, sweeps = backend.detach(flatten(backend, start, batch)), []
+    start, attempts = backend.detach(flatten(backend, start, batch)), []
 
     def run(problem: Problem, l1: Array) -> Solution:
         with settings_for(options, math.prod(batch) * problem.rows.k) as settings:
-            sweeps.append(solve.solve_path(backend, problem, l1, [1.0], settings, start, found))
-        return solve.as_solution(backend, sweeps[0], batch_axis=bool(batch))
+            attempts.append(solve.solve_path(backend, problem, l1, [1.0], settings, start, found))
+        return solve.as_solution(backend, attempts[0], batch_axis=bool(batch))
 
     solution = differentiable(
         backend, run, problem._replace(penalty=None if l1_ratio == 1 else ridge), l1
     )
-    history = _history(backend, sweeps[0], weight, batch) if options.history else None
+    history = _history(backend, attempts[0], weight, batch) if options.history else None
     explain = functools.partial(advice, silent=problem.tol.aim == 0)
     described |= {"requested": NAME, "positive": options.positive}
     return report.deliver(data, batch, solution, explain, history, **described)
 
 
 @compiled
-def _summary_of_steps(backend: Backend, solved: Sweep, weight: Array) -> History:
+def _summary_of_steps(backend: Backend, solved: Solved, weight: Array) -> History:
     xp = backend.xp
     return History(xp.mean(solved.losses / weight, axis=1).mT, xp.max(solved.errors, axis=1).mT)
 
 
-def _history(backend: Backend, solved: Sweep, weight: Array, batch: Shape) -> History:
+def _history(backend: Backend, solved: Solved, weight: Array, batch: Shape) -> History:
     xp, steps = backend.xp, solved.losses.shape[-1]
     if not backend.is_traced(solved):
         steps = int(xp.max(solved.n_iter))

@@ -61,11 +61,22 @@ class _State(NamedTuple):
     steps: int
 
 
+def within_penalty(
+    backend: Backend, values: Array, low: Array, high: Array, positive: bool
+) -> Array:
+    """The part of `values` that the penalty can absorb. A sign constraint absorbs any fall."""
+    return backend.xp.minimum(values if positive else backend.xp.maximum(values, low), high)
+
+
 def steepest(backend: Backend, coef: Array, slope: Array, l1: Array, positive: bool) -> Array:
     """Minus the subgradient of least length, which is zero at the optimum."""
-    xp = backend.xp
-    held = xp.minimum(slope, l1) if positive else xp.minimum(xp.maximum(slope, -l1), l1)
-    return slope - xp.where(coef == 0, held, xp.sign(coef) * l1)
+    held = within_penalty(backend, slope, -l1, l1, positive)
+    return slope - backend.xp.where(coef == 0, held, backend.xp.sign(coef) * l1)
+
+
+def without_specks(backend: Backend, coef: Array, ridge: Array, tie: Array) -> Array:
+    """Zero for a coefficient so small that it could not have won its place on the face."""
+    return backend.xp.where(backend.xp.abs(coef) * (1 + ridge) <= tie / 4, 0.0, coef)
 
 
 def yardstick(backend: Backend, coef: Array, ridge: Array) -> Array:
@@ -140,6 +151,7 @@ def _advance(
     step = xp.where(layout.used, face.step(descent, old.noise), 0.0)
     signed = layout.used if positive else layout.gather(task.l1) > 0
     moved, wrong, complete = _search(backend, face, coef, descent, step, signed)
+    moved = without_specks(backend, moved, ridge, old.noise.tie)
     # Slopes that are mere rounding must not turn zeros into specks.
     there = covered & face.gap(descent, old.noise).closed
     coef = xp.where(running & ~there, layout.scatter(moved), old.coef)

@@ -156,9 +156,7 @@ class Folds:
         return splits.pieces(self.backend, self.problem.rows, selection)
 
     def _weight(self, rows: Rows) -> float:
-        if rows.weights is None:
-            return float(rows.n)
-        (weight,) = self.backend.read([total_weight(self.backend, rows)])
+        weight = weight_of(self.backend, rows)
         if not weight > 0:
             self.require_valid()
         return weight
@@ -227,6 +225,10 @@ class Folds:
         assert part is not None
         y_sums, yy = self.backend.to_host(part.sums.zy[0, :]), self.backend.to_host(part.sums.yy)
         return np.maximum(yy[0] - y_sums * (y_sums / part.weight), 0.0)
+
+
+def weight_of(backend: Backend, rows: Rows) -> float:
+    return float(rows.n) if rows.weights is None else backend.read([total_weight(backend, rows)])[0]
 
 
 def _require_weight(number: int, in_test: bool, in_train: bool) -> None:

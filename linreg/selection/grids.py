@@ -8,9 +8,9 @@ import numpy as np
 from linreg.arrays import real_array, require_non_negative
 from linreg.backends import Array, Backend
 from linreg.direct.ladder import Summary
-from linreg.l1 import solve, standard
-from linreg.l1.solve import Settings
+from linreg.l1 import standard
 from linreg.l1.standard import Standard
+from linreg.l1.sweep import Settings, sweep
 from linreg.options import require_count
 from linreg.problem import Problem, anchored
 
@@ -80,7 +80,7 @@ def emptying_alpha(
     if xp.any(strength[:, 1:, :] == 0):
         # The free columns take their share of y first.
         barred, settings = xp.where(strength > 0, xp.inf, 0.0 * strength), Settings(positive)
-        coef = solve.sweep(backend, found, problem.tol, barred, 0 * strength, [1.0], settings).coef
+        coef = sweep(backend, found, problem.tol, barred, 0 * strength, [1.0], settings).coef
     slopes = standard.user_slopes(backend, found, coef)
     needed = xp.where(strength > 0, (slopes if positive else xp.abs(slopes)) / strength, 0.0)
     return float(xp.max(xp.where(xp.isfinite(needed), needed, 0.0)))

@@ -10,7 +10,7 @@ from linreg.backends import Array, Backend, Frame, Gram, compiled
 from linreg.direct.ladder import Summary
 from linreg.l1 import solve, standard
 from linreg.l1.fitting import split_penalty, total_weight
-from linreg.l1.solve import Settings
+from linreg.l1.sweep import Settings, falls_short, sweep
 from linreg.selection.folds import Fold, Folds, Part
 
 _TOGETHER = 16
@@ -61,8 +61,8 @@ def _from_summaries(folds: Folds, some: list[Fold], lasso: Lasso) -> Iterator[Sc
     weights = backend.to_device(np.array([[[train.weight]] for train in trains]))
     l1, ridge = split_penalty(backend, lasso.factor, weights, lasso.l1_ratio)
     alphas, settings = lasso.alphas.tolist(), lasso.settings
-    result = solve.sweep(backend, found, folds.problem.tol, l1, ridge, alphas, settings)
-    again = backend.to_host(solve.falls_short(backend, result, settings) | ~found.sound)
+    result = sweep(backend, found, folds.problem.tol, l1, ridge, alphas, settings)
+    again = backend.to_host(falls_short(backend, result, settings) | ~found.sound)
     theta, statuses = _by_alpha(backend, found.scales, result.coef), backend.to_host(result.status)
     for index, (fold, train) in enumerate(zip(some, trains, strict=True)):
         if again[index].any():

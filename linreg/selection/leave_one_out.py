@@ -3,7 +3,6 @@
 That quotient is 0/0 for a row that alone decides a coefficient, so such rows are left out in fact.
 """
 
-import dataclasses
 import functools
 import math
 
@@ -16,9 +15,10 @@ from linreg.direct.factor import length
 from linreg.direct.ladder import Summary, summarise
 from linreg.direct.qr import QR_ROUNDOFF, square_triangle, stack_triangles, triangle
 from linreg.inputs import Data
+from linreg.options import Options
 from linreg.problem import TINY, Problem, anchored, with_constant
 from linreg.selection import ridge_folds, spectrum, splits
-from linreg.selection.folds import Folds, is_sound, require_valid
+from linreg.selection.folds import Folds, is_sound, require_valid, weight_of
 from linreg.selection.ridge_folds import Ridge
 from linreg.selection.spectrum import Band, Spectrum
 
@@ -26,30 +26,38 @@ _LEAST_SLACK = 1e-6
 """One minus a leverage that is smaller than this has lost too many digits."""
 
 
-def squares(data: Data, problem: Problem, ridge: Ridge) -> tuple[Array, Summary | None]:
-    """The weighted sum of squared errors, (A, k) on the host, and any summary of all the rows."""
-    backend, summary = data.backend, None
-    if ridge.options.positive or ridge.options.solver != "auto":
+def first_pass(data: Data, problem: Problem, options: Options) -> Summary | None:
+    """The summary of a tall problem, or None for one that is scored in the dual."""
+    if options.positive or options.solver != "auto":
         raise ValueError("Leave-one-out takes neither positive=True nor a solver. Pass cv=5.")
     if routing.iteration_budget(data) == math.inf:
         raise ValueError("Leave-one-out needs a dense factor, too large for this X. Pass cv=5.")
-    if problem.rows.n < 2:
+    rows, backend = problem.rows, data.backend
+    if rows.n < 2:
         raise ValueError("Leave-one-out needs at least two rows.")
-    if problem.rows.n <= problem.rows.p + 1 and not backend.is_sparse:
-        require_valid(data, problem)
+    routing.require_direct_memory(data, ())
+    if rows.n > rows.p + 1 or backend.is_sparse:
+        return summarise(backend, problem)
+    require_valid(data, problem)
+    return None
+
+
+def mean_squares(data: Data, problem: Problem, ridge: Ridge, summary: Summary | None) -> Array:
+    """(A, k) on the host, weighted as the rows are."""
+    backend = data.backend
+    if summary is None:
         score = _Wide(backend, problem, ridge).score
     else:
-        tall = _Tall(data, problem, ridge)
-        score, summary = tall.score, tall.summary
+        score = _Tall(data, problem, ridge, summary).score
     total = np.empty((len(ridge.alphas), problem.rows.k))
     for band in spectrum.bands(backend, ridge.alphas):
         total[band.places], decisive = score(band)
         if decisive:
             summarised = ridge_folds.can_summarise(data, problem, ridge.options)
             folds = Folds(data, problem, [splits.singly(decisive, problem.rows.n)], summarised)
-            some = dataclasses.replace(ridge, alphas=ridge.alphas[band.places])
+            some = ridge._replace(alphas=ridge.alphas[band.places])
             total[band.places] += sum(part for _, part in ridge_folds.held_out(folds, some))
-    return total, summary
+    return total / weight_of(backend, problem.rows)
 
 
 def _slack(backend: Backend, block: Rows, frame: Frame, found: Spectrum) -> tuple[Array, ...]:
@@ -98,16 +106,15 @@ def _highest(backend: Backend, first: Array, second: Array) -> Array:
 
 
 class _Tall:
-    def __init__(self, data: Data, problem: Problem, ridge: Ridge) -> None:
+    def __init__(self, data: Data, problem: Problem, ridge: Ridge, summary: Summary) -> None:
         backend = data.backend
         self.backend, self.problem, self.ridge = backend, problem, ridge
-        self.summary: Summary | None = summarise(backend, problem)
-        self.frame, self.gram = self.summary
+        self.frame, self.gram = summary
         self.upper: Array = None
         if not is_sound(backend, self.gram):
             heaviest = with_constant(backend, 0.0, float(ridge.alphas.max()) * ridge.factor)
             self.frame = require_valid(data, problem._replace(penalty=heaviest))
-            self.summary, self.gram = None, backend.gram(problem.rows, self.frame)
+            self.gram = backend.gram(problem.rows, self.frame)
 
     def score(self, band: Band) -> tuple[Array, list[int]]:
         backend, rows, frame = self.backend, self.problem.rows, self.frame

@@ -22,7 +22,7 @@ from linreg.l1.fitting import (
     split_penalty,
     total_weight,
 )
-from linreg.l1.solve import Sweep
+from linreg.l1.solve import Solved
 from linreg.options import Options
 from linreg.posing import DIRECT_TOL, pose
 from linreg.problem import Solution
@@ -150,7 +150,7 @@ def lasso_path(
 
 
 @compiled
-def _alpha_first(backend: Backend, solved: Sweep, places: Array) -> Solution:
+def _alpha_first(backend: Backend, solved: Solved, places: Array) -> Solution:
     xp, count = backend.xp, places.shape[0]
 
     def rearrange(field: Array) -> Array:

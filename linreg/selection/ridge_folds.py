@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +19,7 @@ from linreg.selection.folds import Fold, Folds, Part, is_sound, moved_gram
 from linreg.selection.spectrum import Band, Spectrum
 
 
-@dataclasses.dataclass(frozen=True)
-class Ridge:
+class Ridge(NamedTuple):
     """The family of fits to be compared."""
 
     alphas: Array  # on the host
@@ -146,8 +146,9 @@ def held_out(folds: Folds, ridge: Ridge) -> Iterator[tuple[Fold, Array]]:
 
 
 def gains_by_narrowing(data: Data, problem: Problem, ridge: Ridge) -> bool:
+    """For a wide problem."""
     plain = ridge.options.solver == "auto" and not ridge.options.positive
-    if not plain or not is_wide(problem) or routing.iteration_budget(data):
+    if not plain or routing.iteration_budget(data):
         return False
     # At alpha = 0 the rank depends on the columns as they were given.
     free = int(data.backend.xp.sum(data.backend.double(ridge.factor == 0)))

@@ -1,15 +1,14 @@
 """`cross_validate`, `ridge_cv` and `lasso_cv`."""
 
 import dataclasses
-import functools
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from linreg import fitting, penalties, report
-from linreg.backends import Array, Gram
-from linreg.direct.ladder import Summary
+from linreg.backends import Array, Backend, Gram
+from linreg.direct.ladder import Summary, is_wide
 from linreg.fit import Fit
 from linreg.inputs import Data
 from linreg.l1 import solve, standard
@@ -79,37 +78,61 @@ def _scores(folds: Folds, scored: Iterable[tuple[Fold, Array]]) -> Scores:
 
 
 def _ridge_scores(
-    data: Data, problem: Problem, rounds: list[splits.Round] | None, ridge: Ridge
-) -> tuple[Scores, Summary | None]:
-    """Leave-one-out, for no `rounds`, counts as one fold without an R². Also any whole summary."""
+    data: Data, problem: Problem, rounds: list[splits.Round] | None, grid: Array | int, ridge: Ridge
+) -> tuple[Array, Scores, Summary | None]:
+    """The alphas, their scores, and any summary of all the rows.
+
+    Without `rounds` it is leave-one-out, which counts as one fold and has no R².
+    """
     backend, (X, Y, _, _) = data.backend, problem.rows
     summarised = ridge_folds.can_summarise(data, problem, ridge.options)
 
-    def of_targets(first: int) -> tuple[Scores, Summary | None]:
-        rows = problem.rows._replace(Y=Y[:, first : min(first + _TARGET_BLOCK, Y.shape[1])])
-        some = problem if Y.shape[1] <= _TARGET_BLOCK else problem._replace(rows=rows)
-        if rounds is None:
-            squares, summary = leave_one_out.squares(data, some, ridge)
-            mse = (
-                squares[None] / backend.read([total_weight(backend, rows) + backend.zeros((1,))])[0]
+    def with_alphas(ridge: Ridge, summary: Summary | None) -> Ridge:
+        if ridge.alphas is not None:
+            return ridge
+        if isinstance(grid, int):
+            return ridge._replace(
+                alphas=grids.for_ridge(backend, problem, ridge.factor, grid, summary)
             )
-            return Scores(mse, mse * np.nan), summary
-        folds = Folds(data, some, rounds, summarised)
-        return _scores(folds, ridge_folds.held_out(folds, ridge)), folds.whole()
+        return ridge._replace(alphas=grid)
 
-    if rounds is not None and ridge_folds.gains_by_narrowing(data, problem, ridge):
+    if rounds is not None and is_wide(problem):
         require_valid(data, problem)
-        rows, factor = ridge_folds.narrowed(data, problem, ridge)
-        data = dataclasses.replace(data, X=rows.X, dtype="float64")
-        problem, summarised = problem._replace(rows=rows), True
-        ridge = dataclasses.replace(ridge, factor=factor)
-    scores, summaries = zip(*map(of_targets, range(0, Y.shape[1], _TARGET_BLOCK)), strict=True)
-    joined = Scores(*(np.concat(parts, axis=-1) for parts in zip(*scores, strict=True)))
-    if problem.rows.X is not X or any(summary is None for summary in summaries):
-        return joined, None
-    concat, (frame, gram) = functools.partial(backend.xp.concat, axis=-1), summaries[0]
-    y_shift, zy, yy = map(concat, zip(*((f.y_shift, *g[1:]) for f, g in summaries), strict=True))
-    return joined, Summary(frame._replace(y_shift=y_shift), Gram(gram.zz, zy, yy))
+        ridge = with_alphas(ridge, None)
+        if ridge_folds.gains_by_narrowing(data, problem, ridge):
+            rows, factor = ridge_folds.narrowed(data, problem, ridge)
+            data, problem = (
+                dataclasses.replace(data, X=rows.X, dtype="float64"),
+                problem._replace(rows=rows),
+            )
+            ridge, summarised = ridge._replace(factor=factor), True
+
+    blocks, summaries = [], []
+    for first in range(0, Y.shape[1], _TARGET_BLOCK):
+        targets = Y[:, first : min(first + _TARGET_BLOCK, Y.shape[1])]
+        some = problem._replace(rows=problem.rows._replace(Y=targets))
+        if rounds is None:
+            summary = leave_one_out.first_pass(data, some, ridge.options)
+            ridge = with_alphas(ridge, summary)
+            mse = leave_one_out.mean_squares(data, some, ridge, summary)[None]
+            blocks.append(Scores(mse, mse * np.nan))
+        else:
+            folds = Folds(data, some, rounds, summarised)
+            ridge = with_alphas(ridge, summary := folds.whole())
+            blocks.append(_scores(folds, ridge_folds.held_out(folds, ridge)))
+        summaries.append(summary)
+    scores = Scores(*(np.concat(parts, axis=-1) for parts in zip(*blocks, strict=True)))
+    return ridge.alphas, scores, _side_by_side(backend, summaries) if problem.rows.X is X else None
+
+
+def _side_by_side(backend: Backend, summaries: list[Any]) -> Summary | None:
+    """One summary from those of blocks of targets."""
+    if summaries[0] is None:
+        return None
+    frame, gram = summaries[0]
+    columns = zip(*((each.frame.y_shift, *each.gram[1:]) for each in summaries), strict=True)
+    y_shift, zy, yy = (backend.xp.concat(parts, axis=-1) for parts in columns)
+    return Summary(frame._replace(y_shift=y_shift), Gram(gram.zz, zy, yy))
 
 
 def _choose(data: Data, alphas: Array, scores: Scores, per_target: bool) -> tuple[Any, Curve]:
@@ -145,9 +168,8 @@ def cross_validate(
     with data.backend.numerics():
         given = data.backend.to_host(penalties.read_alpha(data, alpha))[0]
         alphas, places = np.unique(given, return_inverse=True)
-        scores, _ = _ridge_scores(
-            data, problem, rounds, Ridge(alphas, factor, chosen, _SCORE_ACCURACY)
-        )
+        ridge = Ridge(None, factor, chosen, _SCORE_ACCURACY)
+        _, scores, _ = _ridge_scores(data, problem, rounds, alphas, ridge)
     own = (part[:, places, np.arange(problem.rows.k)].mean(axis=-1) for part in scores)
     return Scores(*map(data.home.to_device, own))
 
@@ -166,11 +188,8 @@ def ridge_cv(
     rounds = None if cv is None else splits.read(cv, data, X)
     accuracy = _LEVERAGE_ACCURACY if cv is None else _CURVE_ACCURACY
     with data.backend.numerics():
-        if isinstance(grid, int):
-            grid = grids.for_ridge(data.backend, problem, factor, grid)
-        scores, summary = _ridge_scores(
-            data, problem, rounds, Ridge(grid, factor, chosen, accuracy)
-        )
+        ridge = Ridge(None, factor, chosen, accuracy)
+        grid, scores, summary = _ridge_scores(data, problem, rounds, grid, ridge)
         alpha, curve = _choose(data, grid, scores, alpha_per_target)
         fit = fitting.fit_data(data, alpha, penalty_factor, chosen, summary)
     return dataclasses.replace(fit, cv=Curve(*curve[:2]) if cv is None else curve)
