@@ -2,26 +2,25 @@
 
 import pickle
 
+import dask.array as da
+import jax
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from scipy import sparse
 from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 import linreg
-from linreg import backends
-from linreg.inference import infer
+from linreg import backends, infer
+from linreg.backends import to_host as host
 
 N, P = 60, 3
 KINDS = ["classical", "HC0", "HC1", "HC2", "HC3", "cluster"]
 STATISTICS = ["coef", "stderr", "t", "p_value", "r2", "adjusted_r2", "f", "f_p_value"]
 STATISTICS += ["residual_std", "df_resid", "df_model", "n", "vif", "standardized"]
-
-
-def host(values):
-    return (backends.of(values) or backends.NUMPY).to_host(values)
 
 
 def sample(seed=0, n=N, p=P):
@@ -288,6 +287,33 @@ def test_an_iterative_fit_gives_the_statistics_of_the_optimum(solver):
     X, y, _ = sample()
     result = infer(linreg.ols(X, y, solver=solver, tol=1e-2), X, y, cov="HC1")
     assert_agrees(result, theirs(X, y, "HC1"))
+
+
+@pytest.mark.parametrize("kind", ["classical", "HC0", "HC3", "cluster"])
+@pytest.mark.parametrize("holder", ["sparse", "memmap", "dask", "sharded"])
+def test_rows_that_are_not_one_dense_array(holder, kind, tmp_path):
+    X, y, labels = sample()
+    X = X * (X > 3)
+    if holder == "sparse":
+        held = sparse.coo_array(X)
+    elif holder == "memmap":
+        np.save(tmp_path / "X.npy", X)
+        held = np.load(tmp_path / "X.npy", mmap_mode="r")
+    elif holder == "dask":
+        held = da.from_array(X, chunks=(25, P))
+    else:
+        mesh = jax.sharding.Mesh(jax.devices(), ("rows",))
+        with jax.enable_x64(True):
+            held = jax.device_put(X, jax.NamedSharding(mesh, jax.P("rows")))
+    if (holder, kind) == ("dask", "cluster"):
+        with pytest.raises(TypeError, match="Dask cannot"):
+            ours(held, y, kind, labels)
+        return
+    y_held = backends.get("jax").to_device(y) if holder == "sharded" else y
+    result = infer(linreg.ols(X, y), held, y_held, **options(kind, labels))
+    assert_agrees(result, theirs(X, y, kind, labels))
+    if holder != "dask":
+        assert_allclose(host(result.mean_interval(held)), result.mean_interval(X))
 
 
 def test_frames_give_names_and_are_aligned_by_them():

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import linreg
-from linreg.inference import infer
+from linreg import infer
 
 NIST_DIGITS = {"Norris": 13, "Pontius": 12, "NoInt1": 14, "NoInt2": 14, "Filip": 7, "Longley": 12}
-NIST_DIGITS |= {"Wampler1": 9, "Wampler2": 12, "Wampler3": 12, "Wampler4": 12, "Wampler5": 12}
+NIST_DIGITS |= {"Wampler1": 12, "Wampler2": 12, "Wampler3": 12, "Wampler4": 12, "Wampler5": 12}
 
 
 def check_nist(data_dir, name, backend):

@@ -10,6 +10,7 @@ from linreg import backends, frames, inputs, labels, memory, report
 from linreg.arrays import option_array, result_dtype
 from linreg.backends import NUMPY, Array, Backend
 from linreg.backends.trees import tree_map
+from linreg.chunks import is_name
 from linreg.fit import Fit
 from linreg.groups import batches
 from linreg.inference.analysis import Analysis, Claim, Request, analyse
@@ -56,11 +57,15 @@ def infer(
     if cluster is not None:
         if groups is not None:
             raise ValueError("cluster cannot be combined with groups. Fit each group on its own.")
+        if backends.is_dask(X):
+            raise TypeError(
+                "cluster reads rows out of order, which Dask cannot do. Use a memory map."
+            )
         if LEVERAGE_POWER.get(cov):
             raise ValueError(f'cov={cov!r} has no clustered form. Use "HC1", or "HC0".')
         cov = "HC1" if cov == "classical" else cov
     options = Options(fit.fit_intercept, sample_weight, backend=backend)
-    data = options.read(frames.aligned(X, fit.feature_names), y)
+    data = options.read(X if is_name(y) else frames.aligned(X, fit.feature_names), y)
     data.require_rows("infer")
     owner = backends.of(fit.coef) or NUMPY
     if owner.is_traced(fit.coef) or data.home.is_traced((data.X, data.Y, data.weights)):
@@ -95,8 +100,7 @@ def _require_least_squares(fit: Fit) -> None:
             f"fit must be the result of linreg.ols, not {type(fit).__name__}. "
             "An estimator keeps one in its attribute `fit_`."
         )
-    owner = backends.of(fit.alpha) or NUMPY
-    if fit.positive or (fit.alpha is not None and np.any(owner.to_host(fit.alpha) != 0)):
+    if fit.positive or (fit.alpha is not None and np.any(backends.to_host(fit.alpha) != 0)):
         kind = "constrained by positive=True" if fit.positive else "penalised"
         raise ValueError(
             f"This fit is {kind}, so its coefficients are biased and the usual standard errors "
@@ -179,7 +183,7 @@ def _require_match(fit: Fit, data: Data, analysis: Analysis, theta: Array) -> No
         raise ValueError(report.describe_invalid(data))
     place = f" in problem {np.argwhere(wrong)[0, :-2].tolist()}" if wrong.ndim > 2 else ""
     advice = "Pass the same X, y and sample_weight that the fit was made on."
-    if not np.all((backends.of(fit.status) or NUMPY).to_host(fit.converged)):
+    if not np.all(backends.to_host(fit.converged)):
         advice += " The fit did not converge, which may be the cause."
     elif fit.form is not None:
         advice += ' If they are the same, the columns are nearly dependent: use solver="auto".'

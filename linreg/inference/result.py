@@ -8,7 +8,7 @@ import numpy as np
 
 from linreg import backends, frames
 from linreg.arrays import option_array, real_array, require_non_negative
-from linreg.backends import NUMPY, Array, Backend
+from linreg.backends import NUMPY, Array, Backend, to_host
 from linreg.fit import Fit
 from linreg.inference import table
 from linreg.inference.covariance import Covariance, coefficient_covariance, fitted_deviations
@@ -36,10 +36,6 @@ class Layout(NamedTuple):
 
     def per_problem(self, values: Array) -> Any:
         return values.item() if values.ndim == 2 else self.array(values[..., 0, 0])
-
-
-def _on_host(values: Any) -> Any:
-    return (backends.of(values) or NUMPY).to_host(values)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -76,7 +72,7 @@ class Inference:
     @property
     def dependent(self) -> tuple[str, ...]:
         """The features that are constant or a combination of others, in any member of a batch."""
-        vif = _on_host(self.vif)
+        vif = to_host(self.vif)
         features = self.names[-vif.shape[-1] :]
         flags = np.isinf(vif).reshape(-1, len(features)).any(axis=0)
         return tuple(name for name, flag in zip(features, flags, strict=True) if flag)
@@ -92,8 +88,8 @@ class Inference:
     def confidence_interval(self, level: float = 0.95) -> Array:
         """For `coef`, with a last axis that holds the lower and the upper end."""
         quantile = self._quantile(level)
-        reach = _on_host(self.stderr) * (quantile[..., 0] if self.fit.one_target else quantile)
-        return self._layout().array(_on_host(self.coef)[..., None] + reach[..., None] * [-1, 1])
+        reach = to_host(self.stderr) * (quantile[..., 0] if self.fit.one_target else quantile)
+        return self._layout().array(to_host(self.coef)[..., None] + reach[..., None] * [-1, 1])
 
     def mean_interval(self, X: Any, level: float = 0.95) -> Array:
         """For the expected y at each row of X: `fit.predict(X)` with a last axis of two ends."""
@@ -107,6 +103,10 @@ class Inference:
         return self._interval(X, level, sample_weight)
 
     def _interval(self, X: Any, level: float, sample_weight: Any) -> Array:
+        if backends.is_dask(X):
+            raise TypeError(
+                "Intervals need X in memory. For a Dask array, call this in map_blocks."
+            )
         quantile = self._quantile(level)
         X, backend = real_array(frames.aligned(X, self.fit.feature_names), "X")
         centre, X, xp = self.fit.predict(X), as_matrix(X), backend.xp
@@ -126,7 +126,7 @@ class Inference:
 
         if not isinstance(level, numbers.Real) or not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-        df = np.asarray(_on_host(self.df), np.float64)
+        df = np.asarray(to_host(self.df), np.float64)
         return -stdtrit(df, (1 - level) / 2)[..., None, None]
 
     def _layout(self) -> Layout:
@@ -143,11 +143,11 @@ class Inference:
             return "\n\n".join(f"Target {each}\n{text}" for each, text in enumerate(tables))
 
         def pick(name: str) -> Any:
-            values = _on_host(getattr(self, name))[index]
+            values = to_host(getattr(self, name))[index]
             return values[..., target] if name in table.BY_TARGET and many else values
 
         many = not self.fit.one_target
-        interval = _on_host(self.confidence_interval(level))[index]
+        interval = to_host(self.confidence_interval(level))[index]
         fields = {name: pick(name) for name in (*table.BY_TARGET, *table.BY_PROBLEM)}
         errors = f"{self.cov} standard errors"
         if self.clusters is not None:
