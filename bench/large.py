@@ -1,5 +1,6 @@
 """Data that memory or one process cannot hold: streams, memory maps, Dask and sparse matrices."""
 
+import math
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -53,7 +54,7 @@ def _fill(X: Any, y: Any, arena: Arena) -> None:
 
 
 def _stream(scale: float) -> Heat:
-    chunk, count, held = _CHUNK.scaled(scale), 500, 10
+    chunk, count, held = _CHUNK.scaled(scale**0.5), math.ceil(500 * scale**0.5), 10
 
     def streamed(arena: Arena) -> Answer:
         making = 0.0

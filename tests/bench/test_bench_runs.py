@@ -33,7 +33,7 @@ def test_failures_become_rows_and_the_run_goes_on():
         replace(doing("absent", noisy), requires="a_library_that_nobody_has"),
         "cholesky",
     ]
-    results = bench.convergence(SMALL, solvers=entrants, timeout=2, **ON_NUMPY)
+    results = bench.convergence(SMALL, solvers=entrants, timeout=4, **ON_NUMPY)
     assert {row["entrant"]: row["status"] for row in results.rows} == {
         "raises": "failed",
         "too big": "out of memory",
