@@ -73,6 +73,7 @@ class Gap(NamedTuple):
     rounding: Array  # how far rounding may have moved that optimum
     closed: Array  # the gap is down to rounding
     flat: Array  # the face holds dependent columns, along which the objective is level
+    damped: Array  # or along which it falls, at a pace that the damping sets
 
 
 class Face(Protocol):
@@ -119,9 +120,10 @@ class Factored:
         reach = xp.sqrt(largest(backend, times(kept, self.squares.mT)))
         return Gap(
             reach * norm(backend, whitened),
-            reach * largest(backend, kept * doubt),
+            reach * norm(backend, kept * doubt),
             xp.all(faint, axis=-1, keepdims=True),
             xp.any(level, axis=-1, keepdims=True),
+            xp.any(self.dependent & ~faint, axis=-1, keepdims=True),
         )
 
 
@@ -186,7 +188,8 @@ class Iterated:
         backend, xp = self.backend, self.backend.xp
         closed = largest(backend, xp.abs(slope)) <= _WITHIN_NOISE * noise.tie
         error = xp.where(self.solved | closed, self.trace * norm(backend, slope), xp.inf)
-        return Gap(error, self.trace * noise.slope, closed, xp.zeros_like(closed))
+        never = xp.zeros_like(closed)
+        return Gap(error, self.trace * noise.slope, closed, never, never)
 
     def curvature(self, moves: Array) -> Array:
         each = [moves[..., index, :] for index in range(moves.shape[-2])]

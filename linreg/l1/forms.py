@@ -125,13 +125,6 @@ def _kernel_face(layout: Layout, chosen: Array, ridge: Array, thorough: Array) -
 class CarefulForm(ColumnForm):
     """Faces are factored by QR, which loses half as many digits as Cholesky does."""
 
-    def slope(self, backend: Backend, targets: Array, coef: Array) -> tuple[Array, Noise]:
-        slope, noise = super().slope(backend, targets, coef)
-        if self.most_rank <= self.columns.shape[-2]:
-            return slope, noise
-        # A column that is nearly in the face may matter though its slope is tiny.
-        return slope, noise._replace(tie=noise.slope)
-
     def face(self, layout: Layout, ridge: Array, thorough: Array) -> Face:
         if layout.size > self.factored_size:
             return super().face(layout, ridge, thorough)
@@ -178,10 +171,25 @@ class PassForm(NamedTuple):
         noise = _noise_of_products(backend, self.roundoff, coef)
         return targets - self.product(backend, coef), noise
 
+    def _within(self, layout: Layout) -> "PassForm":
+        """The same for the columns of one face."""
+        index = layout.columns[0, 0, :]
+        frame = self.frame._replace(x_shift=self.frame.x_shift[:, index])
+        if frame.units is not None:
+            frame = frame._replace(units=frame.units._replace(x=frame.units.x[:, index]))
+        rows = self.rows._replace(X=self.rows.X[:, index])
+        return PassForm(rows, frame, *map(layout.gather, (self.means, self.scales)), self.roundoff)
+
     def face(self, layout: Layout, ridge: Array, thorough: Array) -> Face:
+        backend, diagonal = layout.backend, ridge + 64 * self.roundoff
+        # Selecting sparse columns costs about one product, but makes a GPU wait.
+        selects = backend.is_sparse and not backend.on_gpu and layout.columns.shape[1] == 1
+        within = self._within(layout) if selects else None
+
         def product(move: Array) -> Array:
-            bent = layout.gather(self.product(layout.backend, layout.scatter(move)))
-            return bent + (ridge + 64 * self.roundoff) * move
+            if within is not None:
+                return within.product(backend, move) + diagonal * move
+            return layout.gather(self.product(backend, layout.scatter(move))) + diagonal * move
 
         return Iterated(layout, product, lambda slope: slope / (1 + ridge), thorough)
 

@@ -10,14 +10,13 @@ non-negative least squares, with many coefficients joining or leaving at once.
 from typing import NamedTuple
 
 from linreg.backends import Array, Backend, compiled
-from linreg.l1.faces import Face, Layout, Noise, largest, times, total
-from linreg.l1.forms import Form
+from linreg.backends.trees import T, tree_map
+from linreg.l1.faces import Face, Factored, Layout, Noise, largest, norm, times, total
+from linreg.l1.forms import CarefulForm, Form
 from linreg.status import Status
 
 RUNNING = float(Status.STEP_LIMIT)  # which is what remains if the steps run out
 _FIRST_ENTRANTS = 16
-_FAINT = 1e-7
-"""Under a penalty this small, a tie may hide a direction that only QR can resolve."""
 
 
 class Task(NamedTuple):
@@ -41,7 +40,7 @@ class Result(NamedTuple):
     status: Array
     error: Array
     n_iter: Array
-    doubtful: Array  # 1 where the optimum hangs on ties that rounding may have made
+    tie_penalty: Array  # the least penalty on a coefficient that rounding leaves undecided
     losses: Array = None  # (B, K, steps)
     errors: Array = None
 
@@ -84,25 +83,44 @@ def yardstick(backend: Backend, coef: Array, ridge: Array) -> Array:
     return largest(backend, backend.xp.abs(coef) + 1e-7 / (1 + ridge))
 
 
+def _point(
+    backend: Backend, task: Task, coef: Array, slope: Array, noise: Noise, positive: bool
+) -> _Point:
+    xp, descent = backend.xp, steepest(backend, coef, slope, task.l1, positive)
+    return _Point(
+        coef, slope, xp.where((coef == 0) & (xp.abs(descent) <= noise.tie), 0.0, descent), noise
+    )
+
+
 def _visit(backend: Backend, form: Form, task: Task, coef: Array, positive: bool) -> _Point:
-    xp = backend.xp
     slope, noise = form.slope(backend, task.targets, coef)
-    slope = slope - task.ridge * coef
-    descent = steepest(backend, coef, slope, task.l1, positive)
-    descent = xp.where((coef == 0) & (xp.abs(descent) <= noise.tie), 0.0, descent)
-    return _Point(coef, slope, descent, noise)
+    return _point(backend, task, coef, slope - task.ridge * coef, noise, positive)
+
+
+def _sharpened(
+    form: CarefulForm, task: Task, layout: Layout, face: Face, point: _Point, positive: bool
+) -> _Point:
+    """The slopes at the face's exact optimum, of which `point` is only the rounding.
+
+    A column that lies almost in the face can matter, though its slope is far below that rounding.
+    """
+    backend, noise = layout.backend, point.noise
+    rest = layout.scatter(face.step(layout.gather(point.descent), noise))
+    slope = point.slope - (rest @ form.columns) @ form.columns.mT - task.ridge * rest
+    noise = noise._replace(tie=4 * noise.slope + form.roundoff * norm(backend, rest))
+    return _point(backend, task, point.coef, slope, noise, positive)
 
 
 def _next_face(
     backend: Backend, form: Form, task: Task, point: _Point, invited: Array
 ) -> tuple[Array, Array]:
-    """The support may double, but only creep past the rank, where entrants displace others."""
+    """The support may grow fourfold, but only creep past the rank, where entrants displace others."""
     xp, support = backend.xp, point.coef != 0
     priority = xp.where(support, xp.inf, xp.where(invited, xp.abs(point.descent), 0.0))
     held = total(backend, backend.double(support))
     room = xp.maximum((form.most_rank - held) / 2, 1 + held / 32)
     room = xp.where(largest(backend, task.ridge) > 0, xp.inf, room)
-    room = xp.minimum(room, xp.maximum(held, _FIRST_ENTRANTS))
+    room = xp.minimum(room, xp.maximum(3 * held, _FIRST_ENTRANTS))
     count = xp.minimum(total(backend, backend.double(priority > 0)), held + room)
     return priority, xp.astype(count, xp.int64)
 
@@ -134,47 +152,63 @@ def _search(
     return coef + move, wrong, ~misled & (lengths[..., 0, :] >= 1)
 
 
+def _choose(backend: Backend, mask: Array, chosen: T, otherwise: T) -> T:
+    return tree_map(lambda a, b: backend.xp.where(mask, a, b), chosen, otherwise)
+
+
 def _advance(
     backend: Backend, form: Form, task: Task, limits: Limits, now: _State, size: int, positive: bool
 ) -> _State:
     xp, old, running = backend.xp, now.point, now.result.status == RUNNING
-    count = xp.where(running, now.count, 0)
-    layout = Layout(backend, xp.argsort(-now.priority, axis=-1), count, size)
+    layout = Layout(
+        backend, xp.argsort(-now.priority, axis=-1), xp.where(running, now.count, 0), size
+    )
 
     def outside(point: _Point) -> Array:
         return largest(backend, xp.where(layout.inside, 0.0, xp.abs(point.descent)))
 
     coef, descent, ridge = map(layout.gather, (old.coef, old.descent, task.ridge))
-    entrants = total(backend, backend.double(layout.used & (coef == 0)))
-    covered = outside(old) == 0
-    face = form.face(layout, ridge, covered & (entrants == 0))
+    entering, covered = layout.used & (coef == 0), outside(old) == 0
+    same_face = ~xp.any(entering, axis=-1, keepdims=True)
+    face = form.face(layout, ridge, covered & same_face)
     step = xp.where(layout.used, face.step(descent, old.noise), 0.0)
     signed = layout.used if positive else layout.gather(task.l1) > 0
     moved, wrong, complete = _search(backend, face, coef, descent, step, signed)
-    moved = without_specks(backend, moved, ridge, old.noise.tie)
-    # Slopes that are mere rounding must not turn zeros into specks.
-    there = covered & face.gap(descent, old.noise).closed
-    coef = xp.where(running & ~there, layout.scatter(moved), old.coef)
-
-    point = _visit(backend, form, task, coef, positive)
-    gap, missed = face.gap(layout.gather(point.descent), point.noise), outside(point)
-    scale = yardstick(backend, coef, task.ridge)
-    error = (gap.error + gap.rounding + missed) / scale
-    done = (missed == 0) & (gap.closed | (complete & (error <= limits.aim))) & (limits.aim >= 0)
-    status = xp.where(done | xp.isnan(error), _grade(backend, error, limits), RUNNING)
-    result = Result(coef, status, error, now.result.n_iter + 1, backend.double(gap.flat))
-    if now.result.losses is not None:
-        later = backend.arange(now.result.losses.shape[-1]) >= now.steps
-        losses = xp.where(later, _loss(backend, form, task, point), now.result.losses)
-        result = result._replace(losses=losses, errors=xp.where(later, error, now.result.errors))
-    result = Result(
-        *(
-            a if a is None else xp.where(running, a, b)
-            for a, b in zip(result, now.result, strict=True)
-        )
+    moved = without_specks(backend, moved, ridge, old.noise.slope + old.noise.fitted)
+    # Slopes that are mere rounding must not move a point that has arrived.
+    arrived = covered & face.gap(descent, old.noise).closed
+    point = _visit(
+        backend, form, task, xp.where(running & ~arrived, layout.scatter(moved), old.coef), positive
     )
-    waiting = layout.scatter(backend.double(~wrong & (layout.gather(old.coef) == 0))) > 0
-    invited = complete | waiting
+
+    gap = face.gap(layout.gather(point.descent), point.noise)
+    missed = outside(point)
+    if isinstance(form, CarefulForm) and isinstance(face, Factored):
+        sharp = _sharpened(form, task, layout, face, point, positive)
+        point = _choose(backend, xp.all(point.coef == old.coef, axis=-1, keepdims=True), old, point)
+        point = _choose(backend, gap.closed & xp.where(arrived, same_face, complete), sharp, point)
+        missed = outside(point)
+    error = (gap.error + gap.rounding + missed) / yardstick(backend, point.coef, task.ridge)
+    done = (
+        gap.closed
+        if isinstance(form, CarefulForm)
+        else gap.closed | (complete & (error <= limits.aim))
+    )
+    status = xp.where(
+        done & (missed == 0) & (limits.aim >= 0), _grade(backend, error, limits), RUNNING
+    )
+    stuck = xp.isnan(error) | (gap.damped & complete & same_face)
+    status = xp.where(stuck, float(Status.INACCURATE), status)
+    result = Result(
+        point.coef, status, error, now.result.n_iter + 1, xp.where(gap.flat, 0 * error, xp.inf)
+    )
+    if now.result.losses is not None:
+        later, past = backend.arange(now.result.losses.shape[-1]) >= now.steps, now.result[-2:]
+        losses, errors = _choose(backend, later, (_loss(backend, form, task, point), error), past)
+        result = result._replace(losses=losses, errors=errors)
+
+    invited = complete | (layout.scatter(backend.double(entering & ~wrong)) > 0)
+    result = _choose(backend, running, result, now.result)
     return _State(point, *_next_face(backend, form, task, point, invited), result, now.steps + 1)
 
 
@@ -229,5 +263,6 @@ def descend(
     coef, slope, _, noise = end.point
     pull = slope if positive else xp.abs(slope)
     tied = (coef == 0) & (slope != 0) & (pull > task.l1 - noise.tie)
-    unsure = (tied | ((end.result.doubtful > 0) & (coef != 0))) & (task.l1 + task.ridge < _FAINT)
-    return end.result._replace(doubtful=largest(backend, backend.double(unsure)))
+    tied = tied | ((end.result.tie_penalty == 0) & (coef != 0))
+    least = xp.min(xp.where(tied, task.l1 + task.ridge, xp.inf), axis=-1, keepdims=True)
+    return end.result._replace(tie_penalty=least)

@@ -17,11 +17,12 @@ from linreg.l1.forms import PassForm
 from linreg.l1.newton import Result
 from linreg.l1.standard import Standard, batched
 from linreg.l1.sweep import Settings, falls_short, sweep
-from linreg.problem import CHOLESKY, QR, Problem, Solution, spread_over_batch
+from linreg.problem import CHOLESKY, QR, Problem, Solution, Tolerance, spread_over_batch
 from linreg.routing import LARGEST_ORDER
 from linreg.status import Status
 
 NAME = "active-set"
+_FAINT = 1e-3
 _LARGEST_SPARSE_GRAM = 2_000
 """Passes over sparse rows are so cheap that factoring stops paying much sooner."""
 
@@ -97,21 +98,20 @@ def solve_path(
 ) -> Solved:  # fmt: skip
     """`l1` and the problem's penalty are (..., q, 1 or k), and each alpha multiplies both."""
     arrays = problem, l1, start, found
-    if backend.is_traced(arrays):
-        return _climb_compiled(
-            backend, *arrays, alphas=tuple(alphas), settings=settings._replace(tick=None)
-        )
-    return _climb(backend, *arrays, alphas=alphas, settings=settings)
+    if not backend.is_traced(arrays):
+        return _climb(backend, *arrays, alphas=alphas, tol=problem.tol, settings=settings)
+    quiet = settings._replace(tick=None)
+    return _climb_compiled(backend, *arrays, alphas=tuple(alphas), tol=problem.tol, settings=quiet)
 
 
 def _climb(
     backend: Backend, problem: Problem, l1: Array, start: Array, found: Standard | None, *,
-    alphas: Sequence[float], settings: Settings,
+    alphas: Sequence[float], tol: Tolerance, settings: Settings,
 ) -> Solved:  # fmt: skip
     found = found or prepare(backend, problem)
     ridge = backend.xp.zeros_like(l1) if problem.penalty is None else problem.penalty
     l1, ridge, start = batched((l1, ridge, start))
-    result = sweep(backend, found, problem.tol, l1, ridge, alphas, settings, start)
+    result = sweep(backend, found, tol, l1, ridge, alphas, settings, start)
     solved = _in_user_terms(backend, found.scales, result, CHOLESKY)
     if isinstance(found.form, PassForm):
         return solved
@@ -120,10 +120,10 @@ def _climb(
         careful = standard.by_columns(backend, problem, frame, careful=True)
         careful = careful._replace(sound=backend.all_finite(careful.targets))
         quiet = settings._replace(tick=None)
-        result = sweep(backend, careful, problem.tol, l1, ridge, alphas, quiet, start)
+        result = sweep(backend, careful, tol, l1, ridge, alphas, quiet, start)
         return _in_user_terms(backend, careful.scales, result, QR)
 
-    frame, needed = found.scales.frame, falls_short(backend, result, settings) & found.sound
+    frame, needed = found.scales.frame, falls_short(backend, result, settings, _FAINT) & found.sound
     if not problem.rows.batched:
         frame = tree_map(lambda a: a[0, ...] if getattr(a, "ndim", 0) else a, frame)
     return backend.revise(

@@ -6,13 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from linreg import report
 from linreg.backends import Array, Backend, Frame, Gram, compiled
 from linreg.direct.ladder import Summary
 from linreg.l1 import solve, standard
 from linreg.l1.fitting import split_penalty, total_weight
 from linreg.l1.sweep import Settings, falls_short, sweep
 from linreg.selection.folds import Fold, Folds, Part
+from linreg.status import Status
 
+_FAINT = 1e-6
+"""Lower than for a fit: which of two all but equal columns is used hardly changes a score."""
 _TOGETHER = 16
 _BATCH_BYTES = 2**26
 
@@ -30,14 +34,20 @@ Scored = tuple[Fold, Array, Array]
 """A fold, its squared errors (A, k), and the status of each fit, both on the host."""
 
 
-def held_out(folds: Folds, lasso: Lasso) -> Iterator[Scored]:
-    rows, remaining = folds.problem.rows, iter(folds)
+def held_out(folds: Folds, lasso: Lasso) -> Iterator[tuple[Fold, Array]]:
+    """Each fold with its squared errors, (A, k) on the host. Warns if any fit fell short."""
+    rows, remaining, worst = folds.problem.rows, iter(folds), Status.CONVERGED
     each = 8 * rows.p * (rows.p + 4 * rows.k * len(lasso.alphas))
     while some := list(itertools.islice(remaining, min(_TOGETHER, 1 + _BATCH_BYTES // each))):
         if folds.summarised:
-            yield from _from_summaries(folds, some, lasso)
+            scored = _from_summaries(folds, some, lasso)
         else:
-            yield from (_from_rows(folds, fold, lasso) for fold in some)
+            scored = (_from_rows(folds, fold, lasso) for fold in some)
+        for fold, squares, statuses in scored:
+            worst = max(worst, Status(int(statuses.max())))
+            yield fold, squares
+    if worst and (message := solve.advice(worst, silent=folds.problem.tol.aim == 0)):
+        report.warn(f"Some of the folds' scores may be off. {message}")
 
 
 def _stacked(backend: Backend, parts: Sequence[Part]) -> Summary:
@@ -62,7 +72,7 @@ def _from_summaries(folds: Folds, some: list[Fold], lasso: Lasso) -> Iterator[Sc
     l1, ridge = split_penalty(backend, lasso.factor, weights, lasso.l1_ratio)
     alphas, settings = lasso.alphas.tolist(), lasso.settings
     result = sweep(backend, found, folds.problem.tol, l1, ridge, alphas, settings)
-    again = backend.to_host(falls_short(backend, result, settings) | ~found.sound)
+    again = backend.to_host(falls_short(backend, result, settings, _FAINT) | ~found.sound)
     theta, statuses = _by_alpha(backend, found.scales, result.coef), backend.to_host(result.status)
     for index, (fold, train) in enumerate(zip(some, trains, strict=True)):
         if again[index].any():

@@ -1,12 +1,13 @@
 """`cross_validate`, `ridge_cv` and `lasso_cv`."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from linreg import fitting, penalties, report
+from linreg import fitting, penalties
 from linreg.backends import Array, Backend, Gram
 from linreg.direct.ladder import Summary, is_wide
 from linreg.fit import Fit
@@ -28,10 +29,11 @@ from linreg.selection import grids, lasso_folds, leave_one_out, ridge_folds, spl
 from linreg.selection.folds import Fold, Folds, require_valid
 from linreg.selection.paths import refuse_single_fit_options
 from linreg.selection.ridge_folds import Ridge
-from linreg.status import Status
 
 _TARGET_BLOCK = 2048
 """Targets are scored so many at a time, which bounds the memory that the folds take."""
+_PATH_ENTRIES = 2**20
+"""The same for the lasso, in coefficients along one fold's path."""
 _SCORE_ACCURACY, _CURVE_ACCURACY, _LEVERAGE_ACCURACY = 1e-9, 1e-7, 1e-10
 
 
@@ -77,6 +79,18 @@ def _scores(folds: Folds, scored: Iterable[tuple[Fold, Array]]) -> Scores:
     return Scores(np.stack(mse), np.stack(r2))
 
 
+def _target_blocks(problem: Problem, size: int) -> list[Problem]:
+    rows = problem.rows
+    if rows.k <= size:
+        return [problem]
+    blocks = (rows.Y[:, first : min(first + size, rows.k)] for first in range(0, rows.k, size))
+    return [problem._replace(rows=rows._replace(Y=Y)) for Y in blocks]
+
+
+def _all_targets(blocks: list[Scores]) -> Scores:
+    return Scores(*(np.concat(parts, axis=-1) for parts in zip(*blocks, strict=True)))
+
+
 def _ridge_scores(
     data: Data, problem: Problem, rounds: list[splits.Round] | None, grid: Array | int, ridge: Ridge
 ) -> tuple[Array, Scores, Summary | None]:
@@ -84,7 +98,7 @@ def _ridge_scores(
 
     Without `rounds` it is leave-one-out, which counts as one fold and has no R².
     """
-    backend, (X, Y, _, _) = data.backend, problem.rows
+    backend, X = data.backend, problem.rows.X
     summarised = ridge_folds.can_summarise(data, problem, ridge.options)
 
     def with_alphas(ridge: Ridge, summary: Summary | None) -> Ridge:
@@ -108,9 +122,7 @@ def _ridge_scores(
             ridge, summarised = ridge._replace(factor=factor), True
 
     blocks, summaries = [], []
-    for first in range(0, Y.shape[1], _TARGET_BLOCK):
-        targets = Y[:, first : min(first + _TARGET_BLOCK, Y.shape[1])]
-        some = problem._replace(rows=problem.rows._replace(Y=targets))
+    for some in _target_blocks(problem, _TARGET_BLOCK):
         if rounds is None:
             summary = leave_one_out.first_pass(data, some, ridge.options)
             ridge = with_alphas(ridge, summary)
@@ -121,8 +133,8 @@ def _ridge_scores(
             ridge = with_alphas(ridge, summary := folds.whole())
             blocks.append(_scores(folds, ridge_folds.held_out(folds, ridge)))
         summaries.append(summary)
-    scores = Scores(*(np.concat(parts, axis=-1) for parts in zip(*blocks, strict=True)))
-    return ridge.alphas, scores, _side_by_side(backend, summaries) if problem.rows.X is X else None
+    whole = _side_by_side(backend, summaries) if problem.rows.X is X else None
+    return ridge.alphas, _all_targets(blocks), whole
 
 
 def _side_by_side(backend: Backend, summaries: list[Any]) -> Summary | None:
@@ -210,33 +222,30 @@ def lasso_cv(
     data, problem, factor = _read("lasso_cv", X, y, penalty_factor, chosen, DEFAULT_TOL)
     backend, rounds = data.backend, splits.read(cv, data, X)
     with backend.numerics():
-        folds = Folds(data, problem, rounds, solve.uses_gram(backend, problem))
-        found, whole = None, folds.whole()
+        count = grid if isinstance(grid, int) else len(grid)
+        blocks = _target_blocks(problem, 1 + _PATH_ENTRIES // (count * problem.rows.p))
+        summarised = solve.uses_gram(backend, problem)
+        folds = Folds(data, blocks[0], rounds, summarised)
+        found, whole = None, folds.whole() if len(blocks) == 1 else None
         if whole is not None:
             found = standard.from_summary(backend, whole, folds.roundoff)
         if found is None or not backend.xp.all(found.sound):
-            folds.require_valid()
+            require_valid(data, problem)
             found = solve.prepare(backend, problem)
         if isinstance(grid, int):
             strength, _ = split_penalty(backend, factor, total_weight(backend, problem.rows), 1.0)
             top = grids.emptying_alpha(backend, problem, found, strength, chosen.positive)
             grid = grids.for_lasso(top, l1_ratio, eps, grid)
 
-        order, count = np.argsort(-grid, kind="stable"), sum(len(each.tests) for each in rounds)
-        with settings_for(chosen, count * len(grid) * problem.rows.k) as settings:
+        order, fits = np.argsort(-grid, kind="stable"), sum(len(each.tests) for each in rounds)
+        with settings_for(chosen, fits * count * problem.rows.k) as settings:
             family = lasso_folds.Lasso(grid[order], factor, l1_ratio, settings)
-            scores = _scores(folds, _warned(lasso_folds.held_out(folds, family), problem))
-        scores = Scores(*(part[:, np.argsort(order)] for part in scores))
+            later = (Folds(data, block, rounds, summarised) for block in blocks[1:])
+            parts = [
+                _scores(each, lasso_folds.held_out(each, family)) for each in chain([folds], later)
+            ]
+        scores = Scores(*(part[:, np.argsort(order)] for part in _all_targets(parts)))
         alpha, curve = _choose(data, grid, scores, alpha_per_target)
         quiet = dataclasses.replace(chosen, progress=False)
         fit = fit_lasso(data, alpha, l1_ratio, penalty_factor, quiet, found)
     return dataclasses.replace(fit, cv=curve)
-
-
-def _warned(scored: Iterable[lasso_folds.Scored], problem: Problem) -> Iterator[tuple[Fold, Array]]:
-    worst = Status.CONVERGED
-    for fold, squares, statuses in scored:
-        worst = max(worst, Status(int(statuses.max())))
-        yield fold, squares
-    if worst and (message := solve.advice(worst, silent=problem.tol.aim == 0)):
-        report.warn(f"Some of the folds' scores may be off. {message}")
