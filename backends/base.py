@@ -6,7 +6,7 @@ As it stands, this class serves any eager array-API library. Subclasses tune pri
 import functools
 import platform
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -81,6 +81,10 @@ class Backend:
     def numerics(self) -> AbstractContextManager[Any]:
         """True float64 and float32 arithmetic, in which NaN and overflow pass without a word."""
         return np.errstate(all="ignore")
+
+    def small_algebra(self) -> AbstractContextManager[Any]:
+        """For a run of operations on matrices too small to share between threads."""
+        return nullcontext()
 
     def is_traced(self, tree: Any) -> bool:
         """Whether any of these values is unknown until a compiled program runs."""
@@ -224,7 +228,7 @@ class Backend:
         """leftᵀ·right, for tall matrices."""
         return left.mT @ right
 
-    # Factorisations. None raises: a member that fails gets NaN, and the others are unharmed.
+    # Factorisations. None raises: a member that fails is not finite, and the others are unharmed.
 
     def inverse_cholesky(self, matrix: Array) -> Array:
         """The upper triangular P with P·Pᵀ = matrix⁻¹."""
@@ -340,6 +344,13 @@ class Backend:
         height = self.block_rows(rows)
         parts = (rows.between(top, top + height).X for top in range(0, max(rows.n, 1), height))
         return self.xp.concat([self.xp.astype(part, coef.dtype) @ coef for part in parts], axis=-2)
+
+    def affine(self, X: Array, coef: Array, intercept: Array) -> Array:
+        return self.apply(X, coef) + intercept
+
+    def window(self, rows: Rows, start: int, stop: int) -> Rows:
+        """Rows that a pass reads as `rows.between`. A backend may give the others weight zero."""
+        return rows.between(start, stop)
 
     def anchor(self, rows: Rows) -> tuple[Array, Array]:
         """Typical values that occur in X and in Y, as float64 rows.

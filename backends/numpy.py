@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,9 @@ class NumpyBackend(Backend):
 
     def read(self, values: Sequence[Any]) -> list[float]:
         return [value.item() if type(value) is np.ndarray else float(value) for value in values]
+
+    def small_algebra(self) -> AbstractContextManager[Any]:
+        return threads.serial_blas()
 
     def run_tasks(
         self,

@@ -1,5 +1,6 @@
 """Run tasks on as many threads as the user allows BLAS, while BLAS itself keeps to one."""
 
+import contextlib
 import functools
 import os
 import threading
@@ -59,6 +60,19 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_serial_blas.after_fork)
 
 
+@contextlib.contextmanager
+def serial_blas() -> Iterator[int]:
+    """Keep BLAS to one thread, and yield the number of threads that the user allows.
+
+    Once woken, its threads spin for a while, and would slow whatever comes next.
+    """
+    holder = object()
+    try:
+        yield _serial_blas.acquire(holder)
+    finally:
+        _serial_blas.release(holder)
+
+
 def _start_worker() -> None:
     _this_thread.is_worker = True
     np.seterr(all="ignore")
@@ -72,13 +86,9 @@ def run(
     """`collect(map(function, tasks))`. A task that calls this again runs its own tasks in turn."""
     if len(tasks) < 2 or getattr(_this_thread, "is_worker", False):
         return collect(map(function, tasks))
-    holder = object()
-    try:
-        allowed = _serial_blas.acquire(holder)
+    with serial_blas() as allowed:
         pool = ThreadPoolExecutor(min(allowed, len(tasks)), initializer=_start_worker)
         try:
             return collect(pool.map(function, tasks))
         finally:
             pool.shutdown(cancel_futures=True)
-    finally:
-        _serial_blas.release(holder)

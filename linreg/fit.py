@@ -1,12 +1,13 @@
 """The result of a fit."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from linreg import backends, frames, labels, metrics
-from linreg.arrays import common_backend, move, real_array, result_dtype
+from linreg import backends, frames, labels, metrics, scoring
+from linreg.arrays import common_backend, move, real_array, result_dtype, sized_array
 from linreg.backends import NUMPY, Array, Backend
 from linreg.inputs import as_matrix, broadcast_batch
 from linreg.problem import METHODS
@@ -73,28 +74,37 @@ class Fit:
     @property
     def solver(self) -> str:
         """What ran. In a batch, the most careful method that any member needed."""
-        owner = backends.of(self.method) or NUMPY
-        if self.requested != "auto" or owner.is_traced(self.method):
+        if self.requested != "auto" or self._is_traced():
             return self.requested
-        return METHODS[int(np.max(owner.to_host(self.method)))]
+        return METHODS[int(np.max(backends.to_host(self.method)))]
 
     def predict(self, X: Any, groups: Any = None) -> Array:
         """X·coef + intercept, in X's array type.
 
         A frame's columns are matched by name. With `groups`, each row uses its own label's fit.
         """
+        if isinstance(X, Iterator) and groups is None:
+            return map(self.predict, X)
         _, predicted = self._predict(X, groups)
         return predicted[..., 0] if self.one_target else predicted
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Any:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Any:
         """R² on these rows: the mean over targets, and one value for each problem of a batch."""
+        single = groups is None and self.coef.ndim + self.one_target == 2
+        if single and not self._is_traced() and scoring.applies(X, y):
+            return scoring.r2(self.coef, self.intercept, self.feature_names, X, y, sample_weight)
         common_backend(X=X, y=y, sample_weight=sample_weight)
         frames.require_same_index(X=X, y=y, sample_weight=sample_weight)
         backend, predicted = self._predict(X, groups)
-        y, owner = real_array(y, "y")
+        if backends.is_dask(predicted):
+            backend, predicted = NUMPY, backend.to_host(predicted)
+        y, owner = sized_array(y, "y")
         if y.ndim == 1 or (self.one_target and tuple(y.shape[-2:]) != tuple(predicted.shape[-2:])):
             y = y[..., None]
         return metrics.r2(move(y, owner, backend), predicted, sample_weight=sample_weight)
+
+    def _is_traced(self) -> bool:
+        return (backends.of(self.coef) or NUMPY).is_traced((self.coef, self.method))
 
     def _predict(self, X: Any, groups: Any) -> tuple[Backend, Array]:
         X, backend = real_array(frames.aligned(X, self.feature_names), "X")
@@ -118,12 +128,12 @@ class Fit:
             if groups is not None:
                 return backend, self._predict_by_group(backend, matrix, coef, intercept, groups)
             broadcast_batch(X=matrix.shape[:-2], fit=coef.shape[:-2])
-            return backend, backend.apply(matrix, coef) + intercept[..., None, :]
+            return backend, backend.affine(matrix, coef, intercept[..., None, :])
 
     def _predict_by_group(
         self, backend: Backend, X: Array, coef: Array, intercept: Array, groups: Any
     ) -> Array:
-        if self.groups is None or X.ndim != 2 or backend.is_sparse:
+        if self.groups is None or X.ndim != 2 or backend.is_sparse or backends.is_dask(X):
             raise ValueError("groups needs a fit that was made with groups, and a dense 2-D X.")
         xp, n = backend.xp, X.shape[0]
         places = backend.to_device(labels.positions(labels.read(groups, n), self.groups))
@@ -137,21 +147,20 @@ class Fit:
         return xp.concat([block(top) for top in range(0, n, height)])
 
     def __repr__(self) -> str:
-        owner = backends.of(self.coef) or NUMPY
         shape = tuple(self.coef.shape)
-        if owner.is_traced(self.coef) or not hasattr(self.coef, "dtype"):
+        if self._is_traced():
             return f"Fit(traced, coef of shape {shape})"
-        status = np.asarray((backends.of(self.status) or NUMPY).to_host(self.status))
+        status = backends.to_host(self.status)
         if status.ndim:
             codes, counts = np.unique(status, return_counts=True)
             tally = ", ".join(f"{n} {Status(c)}" for c, n in zip(codes, counts, strict=True))
             return f"Fit of {status.size} problems by {self.solver}: {tally}; coef of shape {shape}"
-        coef = owner.to_host(self.coef)
+        coef = backends.to_host(self.coef)
         names = self.feature_names or [f"x{j}" for j in range(len(coef))]
         table = [
             (
                 "intercept",
-                np.asarray((backends.of(self.intercept) or NUMPY).to_host(self.intercept)),
+                backends.to_host(self.intercept),
             )
         ]
         table += zip(names[:_SHOWN_FEATURES], coef, strict=False)

@@ -39,11 +39,9 @@ def _wrap(value: Any, name: str) -> Any:
 def column_names(value: Any) -> tuple[str, ...] | None:
     if not is_tabular(value) or (table := _wrap(value, "X")) is None:
         return None
-    labels = table.columns if hasattr(table, "columns") else [table.name]
-    # pandas numbers the columns that have no name.
-    if all(not label or label == place for place, label in enumerate(labels)):
-        return None
-    return tuple(map(str, labels))
+    if hasattr(table, "columns"):
+        return tuple(map(str, table.columns))
+    return (str(table.name),) if table.name else None
 
 
 def to_array(value: Any, name: str) -> Array:

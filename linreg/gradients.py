@@ -81,7 +81,7 @@ def _as_root(backend: Backend, problem: Problem, l1: Array, optimum: Array) -> A
             residual = residual + shifted(backend, Y, frame.y_shift, y_unit)
         residual = residual * (weight_unit if weights is None else weights * weight_unit)
         level = frame.constant * backend.column_sums(residual)
-        sums = backend.join([level, (residual.mT @ X).mT], axis=-2)
+        sums = backend.join([level, backend.cross(residual, X).mT], axis=-2)
         penalty = framed_penalty(backend, problem, frame)
         return sums if penalty is None else sums - penalty * theta
 

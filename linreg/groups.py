@@ -8,7 +8,7 @@ import numpy as np
 
 from linreg import labels, report
 from linreg.arrays import real_array
-from linreg.backends import Array, Backend, Rows
+from linreg.backends import Array, Backend, Rows, is_dask
 from linreg.backends.trees import tree_map
 from linreg.fit import Fit, History
 from linreg.inputs import Data
@@ -31,8 +31,8 @@ def fit_each(fit: Callable[[Data, Any], Fit], data: Data, groups: Any, alpha: An
     if data.batch:
         raise ValueError(f"groups needs one table of rows, but the data are a batch {data.batch}.")
     data.require_rows("groups")
-    if data.backend.is_sparse:
-        raise TypeError("groups needs a dense X. Fit each group of a sparse matrix on its own.")
+    if data.backend.is_sparse or is_dask(data.X):
+        raise TypeError("groups needs a dense X in memory. Fit each group on its own.")
     names, order, starts = labels.sort_into_runs(labels.read(groups, data.X.shape[-2]))
     members, fits = [], []
     with report.deferred_warnings() as advice, data.backend.numerics():

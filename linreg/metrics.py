@@ -9,6 +9,7 @@ from typing import Any
 
 from linreg.arrays import common_backend, move, real_array
 from linreg.backends import NUMPY, Array, Backend
+from linreg.backends.partitioned import PartitionedBackend
 from linreg.inputs import as_matrix, as_weights, broadcast_batch
 
 __all__ = ["mae", "mse", "r2", "rmse"]
@@ -65,6 +66,8 @@ def _r2(backend: Backend, truth: Array, error: Array, mean: _Mean) -> Array:
 
 def _evaluate(score: _Score, y_true: Any, y_pred: Any, weights: Any, per_target: bool) -> Any:
     backend = common_backend(y_true=y_true, y_pred=y_pred, sample_weight=weights)
+    if isinstance(backend, PartitionedBackend):
+        backend = NUMPY  # targets are narrow enough to fetch
     xp = backend.xp
 
     def read(value: Any, name: str) -> Array:

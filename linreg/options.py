@@ -9,6 +9,7 @@ import numpy as np
 
 from linreg import backends, inputs, sparse_input, streams
 from linreg.backends import Backend
+from linreg.problem import METHODS
 
 
 @dataclass(slots=True)
@@ -29,7 +30,10 @@ class Options:
         backend, owner = self.backend, backends.of(X)
         if owner is not None and owner.is_sparse:
             X, y, backend = sparse_input.prepare(owner, X, y, backend)
-        return streams.read(X, y, self.sample_weight, backend, self.fit_intercept, self.progress)
+        rereads = self.solver not in ("auto", *METHODS)
+        return streams.read(
+            X, y, self.sample_weight, backend, self.fit_intercept, self.progress, rereads=rereads
+        )
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Options":

@@ -174,8 +174,9 @@ def describe_invalid(data: Data) -> str:
     backend, rows = data.backend, data.rows(())
     height = backend.block_rows(rows)
     for top in range(backend.invalid_rows_start(rows), rows.n, height):
-        X, Y, weights, _ = tree_map(backend.to_host, rows.between(top, top + height))
-        weights = np.ones((len(X), 1)) if weights is None else weights
+        index = backend.to_device(np.arange(top, min(top + height, rows.n)))
+        X, Y, weights, _ = tree_map(backend.to_host, backend.take_rows(rows, index))
+        weights = np.ones((len(Y), 1)) if weights is None else weights
         for row in np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))[:1]:
             return (
                 f"sample_weight is {_spelled(weights[row, 0])} in row {top + row}. "

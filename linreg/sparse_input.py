@@ -14,8 +14,9 @@ def prepare(
 ) -> tuple[Any, Any, str | Backend | None]:
     if backend not in (None, "numpy", "cupy"):
         raise ValueError(f'backend={backend!r} takes no sparse X. Use "numpy" or "cupy".')
-    X, y = owner.to_device(real_array(X, "X")[0]), y.toarray() if hasattr(y, "toarray") else y
-    n, p = X.shape
-    if p >= n and n * p <= ONE_BLOCK:
-        return X.toarray(), y, backend
+    with owner.numerics():
+        X, y = owner.to_device(real_array(X, "X")[0]), y.toarray() if hasattr(y, "toarray") else y
+        n, p = X.shape
+        if p >= n and n * p <= ONE_BLOCK:
+            return X.toarray(), y, backend
     return X, y, sparse.backend_for(str(backend or owner.name))

@@ -1,5 +1,7 @@
 """Wide problems, p ≥ n, in O(n²p) time and O(np) memory: the solution lies in X's row space."""
 
+from typing import NamedTuple
+
 from linreg.backends import Array, Backend, Frame, compiled
 from linreg.backends.blocks import framed
 from linreg.backends.trees import tree_map
@@ -92,6 +94,11 @@ def solve_kernel(backend: Backend, problem: Problem, bound: float) -> Solution:
     )
 
 
+class Leakage(NamedTuple):
+    coordinates: Array  # (..., n, p): of θ, in the basis of the row space
+    errors: Array  # (..., p, n): what each basis vector's rounding adds to the standardised θ
+
+
 def _row_space(backend: Backend, problem: Problem, frame: Frame) -> tuple[Pair, Array, Array]:
     """(..., p, n) columns that lie exactly in the row space, the rank, and the condition.
 
@@ -131,8 +138,8 @@ def _graded_qr(backend: Backend, matrix: Array, kept: Array) -> tuple[Array, Arr
 
 
 @compiled
-def factor_rows(backend: Backend, problem: Problem, frame: Frame) -> tuple[Factor, Array]:
-    """A factor confined to the row space, and a matrix for `row_space_error`."""
+def factor_rows(backend: Backend, problem: Problem, frame: Frame) -> tuple[Factor, Leakage]:
+    """A factor confined to the row space, and how far its basis may stray from it."""
     xp, n = backend.xp, problem.rows.n
     exact, rank, condition = _row_space(backend, problem, frame)
     kept, metric = leading(backend, rank, n), norm_metric(backend, problem, frame)
@@ -158,13 +165,13 @@ def factor_rows(backend: Backend, problem: Problem, frame: Frame) -> tuple[Facto
 
     # Rounding a row of `span` moves θ by as much of that row as lies outside the row space.
     outside = 1 - length(backend, Q.mT).mT ** 2
-    leak = xp.sqrt(xp.where(outside > 1e-12, outside, 0.0)) * length(backend, span.mT).mT * stretch
-    coordinates = inverse @ (Q / stretch).mT
-    reach = ROUNDOFF * backend.column_maxima(leak * spreads[..., 1:, :])
-    return factor._replace(condition=condition), reach * coordinates
+    reach = xp.sqrt(xp.where(outside > 1e-12, outside, 0.0)) * stretch * spreads[..., 1:, :]
+    leakage = Leakage(inverse @ (Q / stretch).mT, 2 * ROUNDOFF * reach * xp.abs(span))
+    return factor._replace(condition=condition), leakage
 
 
-def row_space_error(backend: Backend, factor: Factor, leakage: Array, theta: Array) -> Array:
+def row_space_error(backend: Backend, factor: Factor, leakage: Leakage, theta: Array) -> Array:
     """The relative error that refinement cannot see, since it leaves the fitted values alone."""
-    error = length(backend, leakage @ theta[..., 1:, :])
+    shares = backend.xp.abs(leakage.coordinates @ theta[..., 1:, :])
+    error = backend.column_maxima(leakage.errors @ shares)
     return backend.column_maxima((error / (peak(backend, factor.spreads, theta) + TINY)).mT)

@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from linreg.backends import Array, Backend, compiled
-from linreg.direct.factor import newton_step
+from linreg.direct.factor import newton_step, peak
 from linreg.fit import History
 from linreg.problem import (
+    TINY,
     Problem,
     Solution,
     framed_penalty,
@@ -33,6 +34,7 @@ _SEGMENT = 500
 """Steps between updates of the progress bar, and in one piece of history."""
 _UNJUDGED_INTERVAL = 200
 """With tol=0, only divergence can end a run, and that can wait."""
+_MAX_PROJECTIONS = 40
 _RUNAWAY, _WORSE = 1e6, 1e2
 """A loss this many times the first means divergence: during a run, and at its end."""
 
@@ -219,7 +221,11 @@ def _conclude(backend: Backend, plan: Plan, run: _Run, *, solver: Solver) -> Sol
         rank, condition = factor.rank, factor.condition
         dependent = (rank < setup.problem.rows.p) & (setup.problem.tol.aim > 0)
         shorten = functools.partial(_least_norm, backend)
-        theta = backend.revise(dependent & (status >= 0), theta, shorten, setup, theta)
+        theta, error = backend.revise(
+            dependent & (status == 0), (theta, error), shorten, setup, theta, error
+        )
+        failed = (status == 0) & ~(error <= setup.problem.tol.accept)
+        status = xp.where(failed, float(Status.INACCURATE), status)
     theta = in_user_units(backend, setup.frame, theta)
     theta = xp.where(status >= float(Status.DIVERGED), xp.nan, theta)
     passes = plan.passes + 0 * n_iter
@@ -230,16 +236,29 @@ def _conclude(backend: Backend, plan: Plan, run: _Run, *, solver: Solver) -> Sol
     return spread_over_batch(backend, solution)
 
 
-def _least_norm(backend: Backend, setup: Any, theta: Array) -> Array:
-    """H⁺·H·θ: the shortest θ in the user's units that has the same fitted values."""
-    rows, penalty = setup.problem.rows, framed_penalty(backend, setup.problem, setup.frame)
-    shortest = backend.xp.zeros_like(theta)
-    for _ in range(2):  # the second round corrects the rounding of the first
-        change = theta - shortest
-        product = -backend.gradient(rows._replace(Y=None), setup.frame, change).zr
-        product = product if penalty is None else product + penalty * change
-        shortest = shortest + newton_step(backend, setup.factor, product)
-    return shortest
+def _least_norm(backend: Backend, setup: Any, theta: Array, error: Array) -> tuple[Array, Array]:
+    """H⁺·H·θ, the shortest θ in the user's units with the same fitted values, and its error.
+
+    It is refined, since the factor may be a sketch's or an ill-conditioned one.
+    """
+    xp, factor, rows = backend.xp, setup.factor, setup.problem.rows._replace(Y=None)
+    penalty = framed_penalty(backend, setup.problem, setup.frame)
+
+    def correct(now: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
+        change = theta - now[0]
+        product = -backend.gradient(rows, setup.frame, change).zr
+        step = newton_step(
+            backend, factor, product if penalty is None else product + penalty * change
+        )
+        moved, size = (peak(backend, factor.spreads, part) for part in (step, now[0] + step))
+        return now[0] + step, xp.max(moved / (size + TINY), axis=-1, keepdims=True), now[2] + 1
+
+    shortest, left, _ = backend.while_loop(
+        lambda now: xp.any(now[1] > setup.problem.tol.aim / 100) & (now[2] < _MAX_PROJECTIONS),
+        correct,
+        (xp.zeros_like(theta), xp.ones_like(error), 0),
+    )
+    return shortest, error + left + factor.unseen
 
 
 def _advice(

@@ -86,15 +86,17 @@ class Objective:
         return self.xp.where(below > 0, above / below, 0.0)
 
     def batch_gradient(self, theta: Array, rows: Rows, share: float = 1.0) -> Array:
-        """The gradient as estimated from `rows`, which are this `share` of all."""
+        """The part of the gradient that is due to `rows`, over `share`, a batch's share of all."""
         coefficients = self.to_frame(theta)
         zr, _ = self.backend.gradient(rows, self.setup.frame, coefficients)
-        return self._from_sums(zr / share, coefficients)
+        return self._from_sums(zr / share, coefficients * (rows.n / (share * self.n)))
 
     def batch_curvature(self, direction: Array, rows: Rows, share: float = 1.0) -> Array:
         change = self.forward(direction)
         zr, _ = self.backend.gradient(rows._replace(Y=None), self.setup.frame, change)
-        return self.backward(self._penalised(zr / share, change)) * (-2 / self.setup.weight)
+        return self.backward(self._penalised(zr / share, change * (rows.n / (share * self.n)))) * (
+            -2 / self.setup.weight
+        )
 
     def precondition(self, gradient: Array) -> Array:
         """About the inverse Hessian times `gradient`, for a `preconditioned` solver."""
