@@ -11,7 +11,7 @@ from jax import lax
 from jax.sharding import NamedSharding
 
 from linreg import backends
-from linreg.backends.base import Backend
+from linreg.backends.base import Backend, compiled
 from linreg.backends.jax import JaxBackend
 from linreg.backends.partitioned import first_invalid_row
 from linreg.backends.rows import Rows
@@ -88,7 +88,7 @@ class ShardedBackend(JaxBackend):
     def _merged(self, part: T, merge: Callable[[T, T], T]) -> T:
         if merge is add:
             return lax.psum(part, self.axes)  # type: ignore[no-any-return,no-untyped-call]
-        parts = lax.all_gather(part, self.axes)  # type: ignore[no-untyped-call]
+        parts = lax.all_gather(part, self.axes)
         each = (tree_map(lambda a, shard=shard: a[shard], parts) for shard in range(self.shards))
         return merge_pairwise(merge, each)  # type: ignore[no-any-return]
 
@@ -136,6 +136,7 @@ class ShardedBackend(JaxBackend):
         weights = 1.0 if rows.weights is None else rows.weights
         return rows._replace(weights=jnp.where(inside, weights, 0.0))
 
+    @compiled
     def take_rows(self, rows: Rows, index: Array) -> Rows:
         def take(shard: Rows, index: Array) -> Rows:
             place = index - lax.axis_index(self.axes) * shard.n

@@ -48,7 +48,7 @@ def split(table: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
     """X, y and the weights, where names in `y` and `sample_weight` pick columns of `table`."""
     names = frames.column_names(table)
     if names is None:
-        raise TypeError(f"y holds text ({y!r:.60}), but X is not a frame with columns to name.")
+        raise TypeError(f"y holds text ({y!r:.60}), which can name columns only if X is a frame.")
     targets = (y,) if isinstance(y, str) else tuple(y)
     taken = (*targets, sample_weight) if isinstance(sample_weight, str) else targets
     if missing := [name for name in taken if name not in names]:
@@ -82,7 +82,10 @@ def read_each(
     """`read(chunk)` for each chunk, with the chunk's place added to any complaint."""
     by_name = is_name(y) and isinstance(sample_weight, str | None)
     if not by_name and (y is not None or sample_weight is not None):
-        raise TypeError(f"Beside chunks, y and sample_weight can only be column names. {_FORMS}")
+        raise TypeError(
+            "Beside chunks, y and sample_weight can only be column names, and alpha must be "
+            f"given as alpha=. {_FORMS}"
+        )
     index = top = 0
     for chunk in chunks:
         try:

@@ -5,7 +5,8 @@ the distance between their means (Chan, Golub and LeVeque's update, in square-ro
 """
 
 import functools
-from typing import NamedTuple
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,8 @@ from linreg.problem import Problem
 
 _FEW_ENTRIES = 2**14
 """So few entries go straight to QR, which takes no longer than checking their Gram matrix."""
+_MOST_GROWTH = 100
+"""A second pass may magnify the rounding of a column this much, and still take QR's place."""
 
 
 class Digest(NamedTuple):
@@ -58,22 +61,19 @@ def merge(first: Digest, second: Digest) -> Digest:
     mean = doubled.add(heavy.mean, doubled.exactly(NUMPY, distance * rest * rest))
     stacked = np.concat([heavy.root * most, light.root * rest, distance * (most * rest)])
     size = doubled.power_of_two(NUMPY, NUMPY.column_maxima(np.abs(stacked)))
-    root = reduced(NUMPY, stacked / size, len(heavy.root) - 1) * size
+    with _few_threads(len(heavy.root)):
+        root = reduced(NUMPY, stacked / size, len(heavy.root) - 1) * size
     return Digest(weight, mean, root, 1 + max(heavy.depth, light.depth))
 
 
 def of_rows(backend: Backend, problem: Problem) -> Digest | None:
-    """The digest of a problem's rows, or None if they are invalid or all have weight zero.
-
-    Their Gram matrix serves if its rounding stays within the problem's tolerance. That rounding
-    is then small against the Hessian of any set of rows that these become part of.
-    """
+    """The digest of a problem's rows, or None if they are invalid or all have weight zero."""
     rows = problem.rows
     if rows.n * rows.p >= _FEW_ENTRIES and rows.n > 2 * rows.p:
-        frame, gram = map_arrays(backend.to_host, summarise(backend, problem))
-        upper, loss = _factor_gram(gram)
-        if loss * gram_roundoff(backend, problem) <= problem.tol.aim:
-            return _from_triangle(rows, frame, upper)
+        frame, gram = summarise(backend, problem)
+        upper = _by_cholesky(backend, problem, frame, map_arrays(backend.to_host, gram))
+        if upper is not None:
+            return _from_triangle(rows, map_arrays(backend.to_host, frame), upper)
     frame, valid = survey(backend, problem)
     if not valid[0, 0]:
         return None
@@ -81,24 +81,74 @@ def of_rows(backend: Backend, problem: Problem) -> Digest | None:
     return _from_triangle(rows, *map_arrays(backend.to_host, (frame, upper)))
 
 
-def _factor_gram(gram: Gram) -> tuple[Array, float]:
-    """`reduced` of [Z, Y] by Cholesky, and the factor by which that magnifies rounding."""
+class _Cholesky(NamedTuple):
+    upper: Array  # as from `reduced`
+    inverse: Array  # of its square part
+    loss: float  # the factor by which it magnifies the rounding of the Gram matrix
+
+
+def _by_cholesky(backend: Backend, problem: Problem, frame: Frame, gram: Gram) -> Array:
+    """`reduced` of [Z, Y] from its Gram matrix, or None where that would cost digits.
+
+    Rounding that is small against these rows' Hessian is so against that of any rows they join.
+    Where it is not, a second pass makes the columns orthogonal first (CholeskyQR2).
+    """
+    roundoff, squares = gram_roundoff(backend, problem), NUMPY.diagonal(gram.zz)
+    if not in_range(NUMPY, squares, gram.zy[:, :1], gram.yy) or gram.zz[0, 0] == 0:
+        return None
+    first = _factor(gram)
+    if first is None or first.loss * roundoff <= problem.tol.aim:
+        return None if first is None else first.upper
+    q, upper = len(squares), first.upper[:-1]
+    # How much the second pass magnifies the rounding of each column, squared.
+    growth = (squares.T @ first.inverse**2) @ upper**2
+    if not (growth <= _MOST_GROWTH**2 * np.concat([squares.T, gram.yy], axis=1)).all():
+        return None
+    change = map_arrays(backend.to_device, (first.inverse, first.inverse @ upper[:, q:]))
+    second = _factor(map_arrays(backend.to_host, _turned(backend, problem.rows, frame, *change)))
+    if second is None or not second.loss <= 4:
+        return None
+    with _few_threads(q):
+        repaired = second.upper[:, :q] @ upper
+    repaired[:, q:] += second.upper[:, q:]
+    return repaired
+
+
+def _factor(gram: Gram) -> _Cholesky | None:
     zz, zy, yy = gram
-    squares = NUMPY.diagonal(zz)
-    if not in_range(NUMPY, squares, zy[:, :1], yy) or zz[0, 0] == 0:
-        return None, np.inf
+    squares, q = NUMPY.diagonal(zz), len(zz)
     constant = np.diag(squares[:, 0] == 0)  # such a column is exactly zero about the anchor
-    try:
-        upper = np.linalg.cholesky(zz + constant, upper=True)
-    except np.linalg.LinAlgError:
-        return None, np.inf
-    inverse = NUMPY.solve_triangular(upper, NUMPY.eye(len(zz)))
-    scaled = inverse * np.sqrt(squares)
-    loss = float(length(NUMPY, scaled @ scaled[1:].T).max())
-    explained = inverse.T @ zy
+    upper = np.zeros((q + 1, q + zy.shape[1]))
+    with _few_threads(q):
+        try:
+            square = np.linalg.cholesky(zz + constant, upper=True)
+        except np.linalg.LinAlgError:
+            return None
+        inverse = NUMPY.solve_triangular(square, NUMPY.eye(q))
+        scaled = inverse * np.sqrt(squares)
+        loss = float(length(NUMPY, scaled @ scaled[1:].T).max())
+        upper[:q, :q], upper[:q, q:] = square - constant, inverse.T @ zy
     # Where y fits closely this is only rounding, but no coefficient depends on it.
-    left = np.sqrt(np.maximum(yy - NUMPY.column_sums(explained * explained), 0))
-    return np.block([[upper - constant, explained], [np.zeros((1, len(zz))), left]]), loss
+    upper[q:, q:] = np.sqrt(np.maximum(yy - NUMPY.column_sums(upper[:, q:] ** 2), 0))
+    return _Cholesky(upper, inverse, loss)
+
+
+def _few_threads(order: int) -> AbstractContextManager[Any]:
+    """BLAS threads woken for a small matrix would keep spinning through the next chunk's pass."""
+    return NUMPY.small_algebra() if order < 500 else nullcontext()
+
+
+def _block_turned(
+    backend: Backend, block: Rows, frame: Frame, inverse: Array, theta: Array
+) -> Gram:
+    columns, q = backend.design(block, frame, backend.xp.float64), 1 + block.p
+    Q, residual = columns[:, :q] @ inverse, columns[:, q:] - columns[:, :q] @ theta
+    return Gram(backend.cross(Q, Q), backend.cross(Q, residual), backend.column_sums(residual**2))
+
+
+@compiled
+def _turned(backend: Backend, rows: Rows, frame: Frame, inverse: Array, theta: Array) -> Gram:
+    return backend.fold(_block_turned, rows, frame, inverse, theta)
 
 
 def _block_triangle(backend: Backend, block: Rows, frame: Frame) -> Array:

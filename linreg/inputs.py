@@ -2,11 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from linreg import backends, frames, placement
+from linreg import backends, frames, placement, sparse_input
 from linreg.arrays import common_backend, result_dtype, sized_array
 from linreg.backends import NUMPY, Array, Backend, Rows
 from linreg.backends.partitioned import PartitionedBackend
@@ -31,16 +31,20 @@ class Data:
 
     def require_rows(self, purpose: str) -> None:
         if self.summarised:
-            raise TypeError(
-                f"{purpose} needs the rows themselves, which Moments and streams do not keep. "
-                "Pass X and y as arrays, memory maps or frames."
-            )
+            refuse_summary(purpose)
 
     def rows(self, batch: Shape) -> Rows:
         """The arrays with the leading axes of `batch` as one."""
         if not batch:
             return Rows(self.X, self.Y, self.weights)
         return Rows(*(flatten(self.backend, a, batch) for a in (self.X, self.Y, self.weights)))
+
+
+def refuse_summary(purpose: str) -> NoReturn:
+    raise TypeError(
+        f"{purpose} needs the rows themselves, which Moments and streams do not keep. "
+        "Pass X and y as arrays, memory maps or frames."
+    )
 
 
 def flatten(backend: Backend, matrices: Array, batch: Shape) -> Array:
@@ -110,6 +114,9 @@ def read(
 ) -> Data:
     if y is None:
         raise TypeError("y is missing. Pass the targets after X.")
+    owner = backends.of(X)
+    if owner is not None and owner.is_sparse and not getattr(backend, "is_sparse", False):
+        X, y, backend = sparse_input.prepare(owner, X, y, backend)
     home = common_backend(X=X, y=y, sample_weight=sample_weight)
     if isinstance(home, PartitionedBackend):
         home = NUMPY
@@ -151,7 +158,9 @@ def choose_backend(backend: str | Backend | None, home: Backend) -> Backend:
 
 
 def _exceeds_float64(owner: Backend, array: Array) -> bool:
-    if owner is not NUMPY or array.dtype.kind not in "iu" or array.itemsize < 8 or not array.size:
+    if owner.name != "numpy" or array.dtype.kind not in "iu" or array.dtype.itemsize < 8:
+        return False
+    if owner.is_sparse or not array.size:
         return False
     return max(int(array.max()), -int(array.min())) > 2**53
 
@@ -160,6 +169,6 @@ def _from_origin(owner: Backend, array: Array) -> tuple[Array, Array]:
     """Take an exact offset from integer columns, such as nanosecond times, that would round."""
     if not _exceeds_float64(owner, array):
         return array, np.zeros((1, array.shape[-1]))
-    low, high = array.min(axis=-2, keepdims=True), array.max(axis=-2, keepdims=True)
+    low, high = (owner.to_host(end(axis=-2, keepdims=True)) for end in (array.min, array.max))
     origin = np.where((low > 0) | (high < 0), low >> 11 << 11, 0).astype(array.dtype)
     return array - origin, origin.astype(np.float64)

@@ -34,6 +34,12 @@ def read(
     return inputs.read(X, y, sample_weight, backend, fit_intercept, progress, rereads=rereads)
 
 
+def require_rows(X: Any, y: Any, purpose: str) -> None:
+    """Refuse a stream before it is used up, for a purpose that no summary can serve."""
+    if isinstance(X, Moments) or chunks.is_stream(X, y):
+        inputs.refuse_summary(purpose)
+
+
 def _gather(
     source: Iterable[Any], y: Any, sample_weight: Any, backend: str | Backend | None, progress: bool
 ) -> Moments:

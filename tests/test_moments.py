@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracle import conditioned, exact_fit, standardised_error
+from scipy.sparse import coo_array
 
 import linreg
 from linreg import Moments, digest
@@ -99,6 +100,22 @@ def test_large_chunks_are_as_accurate_as_householder(condition, noise):
     )
 
 
+def test_ill_conditioned_chunks_of_a_better_whole(backend):
+    t = np.linspace(0, 1, 4 * 4200)
+    X, y = np.vander(t, 5)[:, :4], np.sin(5 * t)
+    parts = (
+        map(backend.to_device, pair) for pair in zip(np.split(X, 4), np.split(y, 4), strict=True)
+    )
+    coef = backend.to_host(linreg.ols(sum(Moments.of(*pair) for pair in parts)).coef)
+    assert standardised_error(coef, linreg.ols(X, y, tol=0).coef, X) < 1e-12
+
+
+def test_sparse_chunks():
+    X, y, _ = sample()
+    fit = linreg.ols(Moments.of(coo_array(X[:99]), y[:99]) + Moments.of(X[99:], y[99:]))
+    np.testing.assert_allclose(fit.coef, householder(X, y), rtol=1e-12)
+
+
 def test_only_hard_chunks_pay_for_qr(qr_calls):
     X, y, w = sample(5000)
     X[:, 2] = 0.1
@@ -106,6 +123,9 @@ def test_only_hard_chunks_pay_for_qr(qr_calls):
     exact = Moments.of(X + 1e9, (X + 1e9) @ [1.0, 2, 0, 4])
     assert not qr_calls
     np.testing.assert_allclose(linreg.ols(exact).coef, [1, 2, 0, 4], atol=1e-7)
+    X[:, 2] = X[:, 0] + 1e-4 * np.random.default_rng(1).standard_normal(5000)
+    Moments.of(X, y)
+    assert not qr_calls
     X[:, 2] = X[:, 0] + 1e-10 * y
     Moments.of(X, y)
     assert qr_calls
