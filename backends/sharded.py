@@ -59,22 +59,15 @@ class ShardedBackend(JaxBackend):
     def __repr__(self) -> str:
         return f"<linreg backend jax, over {self.shards} shards>"
 
-    def _laid_out(self, array: Array, spec: Any) -> Array:
-        if not self.mesh.explicit_axes or not hasattr(array, "shape"):
-            return array
-        explicit = [
-            tuple(axis for axis in axes or () if axis in self.mesh.explicit_axes) or None
-            for axes in (self.axes if entry else None for entry in spec)
-        ]
-        return _reshard(array, NamedSharding(self.mesh, _Spec(*explicit)))
-
-    def replicate(self, array: Array) -> Array:
-        return self._laid_out(array, _Spec())
+    def _by_row(self, array: Array) -> Array:
+        """Explicit axes must be told of a change of layout. The compiler sees to the others."""
+        explicit = tuple(axis for axis in self.axes if axis in self.mesh.explicit_axes)
+        spec = _Spec(*[None] * (array.ndim - 2), explicit)
+        return _reshard(array, NamedSharding(self.mesh, spec)) if explicit else array
 
     def _on_shards(self, function: Callable[..., T], rows: Rows, *arguments: Any) -> T:
         """`function(shard, *arguments)`, whose result must be the same on every device."""
         by_row = _Spec(*[None] * rows.batched, self.axes)
-        rows = tree_map(lambda array: self._laid_out(array, by_row), rows)
         spread = jax.shard_map(
             function,
             mesh=self.mesh,
@@ -82,7 +75,7 @@ class ShardedBackend(JaxBackend):
             out_specs=_Spec(),
             check_vma=False,
         )
-        result: T = jax.jit(spread)(rows, *tree_map(self.replicate, arguments))
+        result: T = jax.jit(spread)(tree_map(self._by_row, rows), *arguments)
         return result
 
     def _merged(self, part: T, merge: Callable[[T, T], T]) -> T:
@@ -132,7 +125,7 @@ class ShardedBackend(JaxBackend):
     def window(self, rows: Rows, start: int, stop: int) -> Rows:
         """The other rows get a weight of zero, since a slice would move rows between devices."""
         place = jnp.arange(rows.n)[:, None]
-        inside = self._laid_out((place >= start) & (place < stop), _Spec(self.axes))
+        inside = self._by_row((place >= start) & (place < stop))
         weights = 1.0 if rows.weights is None else rows.weights
         return rows._replace(weights=jnp.where(inside, weights, 0.0))
 
