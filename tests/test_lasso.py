@@ -40,7 +40,7 @@ def test_agrees_with_scikit_learn_on_every_backend(backend, shape, alpha, l1_rat
 
 
 def exact_optimum(X, y, alpha, guess, l1_ratio=1.0):
-    """The optimum on the signs of `guess` in 60 digits, after proving that they are the right ones."""
+    """The optimum in 60 digits, after proving that it has the signs of `guess`."""
     with mpmath.workdps(60):
         Z, t = (np.vectorize(mpmath.mpf)(np.asarray(a, float)) for a in (X, y))
         Z, t, on = Z - Z.sum(axis=0) / len(t), t - t.sum() / len(t), np.flatnonzero(guess)
@@ -244,11 +244,11 @@ def test_frames_moments_and_groups():
     np.testing.assert_allclose(grouped.coef[0], peer(X[:25], y[:25], 0.1).coef_, atol=1e-8)
 
 
-@pytest.mark.parametrize("shape", [(300, 40), (40, 300), (200, 30_000)], ids=str)
+@pytest.mark.parametrize("shape", [(300, 40), (40, 300), (150, 30_000)], ids=str)
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.5])
 def test_sparse_gives_the_dense_answer_without_a_square_matrix(shape, l1_ratio):
     rng = np.random.default_rng(0)
-    X = scipy.sparse.random_array(shape, density=max(0.01, 10 / shape[1]), rng=rng).tocsr()
+    X = scipy.sparse.random_array(shape, density=max(0.02, 10 / shape[1]), rng=rng).tocsr()
     y = X[:, :30] @ rng.normal(size=30) + 0.1 * rng.normal(size=shape[0]) + 2
     tracemalloc.start()
     fit = linreg.lasso(X, y, 1e-3, l1_ratio=l1_ratio)
@@ -259,6 +259,14 @@ def test_sparse_gives_the_dense_answer_without_a_square_matrix(shape, l1_ratio):
     dense = linreg.lasso(X.toarray(), y, 1e-3, l1_ratio=l1_ratio)
     np.testing.assert_allclose(fit.coef, dense.coef, atol=1e-6)
     assert fit.intercept == pytest.approx(dense.intercept, abs=1e-6)
+
+
+def test_passes_over_the_rows_serve_where_no_gram_matrix_fits(backend, monkeypatch):
+    X, y = problem()
+    monkeypatch.setattr("linreg.l1.solve.LARGEST_ORDER", 0)
+    fit = linreg.lasso(backend.to_device(X), backend.to_device(y), 0.1)
+    assert fit.converged
+    np.testing.assert_allclose(backend.to_host(fit.coef), peer(X, y, 0.1).coef_, atol=1e-6)
 
 
 def test_a_dense_elastic_net_on_wide_data_forms_no_square_matrix():

@@ -133,7 +133,7 @@ class _Iterate(NamedTuple):
     direction: Array
     size: Array
     trace: Array
-    count: int
+    steps: int
 
 
 class Iterated:
@@ -147,7 +147,7 @@ class Iterated:
         self, layout: Layout, product: Operator, precondition: Operator, thorough: Array
     ) -> None:
         self.backend, self.product, self.precondition = layout.backend, product, precondition
-        self.thorough, self.trace = thorough, self.backend.xp.inf
+        self.thorough, self.solved, self.trace = thorough, thorough, self.backend.xp.inf
 
     def step(self, slope: Array, noise: Noise) -> Array:
         backend, xp = self.backend, self.backend.xp
@@ -170,13 +170,13 @@ class Iterated:
                 smoothed + xp.where(inverse > 0, size / (now.size + TINY), 0.0) * now.direction,
                 size,
                 now.trace + inverse * total(backend, now.direction * now.direction),
-                now.count + 1,
+                now.steps + 1,
             )
 
         smoothed = self.precondition(slope)
         size = total(backend, slope * smoothed)
         end = backend.while_loop(
-            lambda now: xp.any(unfinished(now)) & (now.count < _CG_LIMIT),
+            lambda now: xp.any(unfinished(now)) & (now.steps < _CG_LIMIT),
             lambda now: backend.repeat(_CG_BLOCK, advance, now),
             _Iterate(xp.zeros_like(slope), slope, smoothed, size, xp.zeros_like(size), 0),
         )

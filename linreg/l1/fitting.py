@@ -7,7 +7,7 @@ import numbers
 from collections.abc import Iterator
 from typing import Any
 
-from linreg import groups, inputs, penalties, report
+from linreg import groups, inputs, penalties, report, routing
 from linreg.backends import Array, Backend, Rows, compiled
 from linreg.direct import ladder
 from linreg.fit import Fit, History
@@ -113,8 +113,9 @@ def fit_lasso(
     described = {"alpha": report.kept(alpha), "fit_intercept": options.fit_intercept}
 
     smooth = isinstance(alpha, numbers.Real) and l1_ratio * float(alpha) == 0
-    if smooth and not (options.positive or options.history or backend.is_sparse):
+    if smooth and not (options.positive or options.history or routing.iteration_budget(data)):
         # Only the direct solvers give dependent columns the minimum norm.
+        routing.require_direct_memory(data, batch)
         problem = pose(data, batch, options, DIRECT_TOL[data.dtype])
         directly = functools.partial(ladder.solve, backend)
         solution = differentiable(

@@ -178,7 +178,8 @@ class PassForm(NamedTuple):
         if frame.units is not None:
             frame = frame._replace(units=frame.units._replace(x=frame.units.x[:, index]))
         rows = self.rows._replace(X=self.rows.X[:, index])
-        return PassForm(rows, frame, *map(layout.gather, (self.means, self.scales)), self.roundoff)
+        means, scales = layout.gather(self.means), layout.gather(self.scales)
+        return PassForm(rows, frame, means, scales, self.roundoff)
 
     def face(self, layout: Layout, ridge: Array, thorough: Array) -> Face:
         backend, diagonal = layout.backend, ridge + 64 * self.roundoff

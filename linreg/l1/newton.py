@@ -7,7 +7,7 @@ returns, so the method ends, and its zeros are exact. It is Lawson and Hanson's 
 non-negative least squares, with many coefficients joining or leaving at once.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from linreg.backends import Array, Backend, compiled
 from linreg.backends.trees import T, tree_map
@@ -87,9 +87,8 @@ def _point(
     backend: Backend, task: Task, coef: Array, slope: Array, noise: Noise, positive: bool
 ) -> _Point:
     xp, descent = backend.xp, steepest(backend, coef, slope, task.l1, positive)
-    return _Point(
-        coef, slope, xp.where((coef == 0) & (xp.abs(descent) <= noise.tie), 0.0, descent), noise
-    )
+    tied = (coef == 0) & (xp.abs(descent) <= noise.tie)
+    return _Point(coef, slope, xp.where(tied, 0.0, descent), noise)
 
 
 def _visit(backend: Backend, form: Form, task: Task, coef: Array, positive: bool) -> _Point:
@@ -102,7 +101,7 @@ def _sharpened(
 ) -> _Point:
     """The slopes at the face's exact optimum, of which `point` is only the rounding.
 
-    A column that lies almost in the face can matter, though its slope is far below that rounding.
+    A column that is almost in the face can matter, though its slope is below that rounding.
     """
     backend, noise = layout.backend, point.noise
     rest = layout.scatter(face.step(layout.gather(point.descent), noise))
@@ -114,7 +113,7 @@ def _sharpened(
 def _next_face(
     backend: Backend, form: Form, task: Task, point: _Point, invited: Array
 ) -> tuple[Array, Array]:
-    """The support may grow fourfold, but only creep past the rank, where entrants displace others."""
+    """The support may grow fourfold, but only creeps near the rank, where entrants oust others."""
     xp, support = backend.xp, point.coef != 0
     priority = xp.where(support, xp.inf, xp.where(invited, xp.abs(point.descent), 0.0))
     held = total(backend, backend.double(support))
@@ -139,14 +138,11 @@ def _search(
     zero_at = xp.where(signed & (xp.sign(step) * coef < 0), -coef / step, 2.0)
     ranks = xp.minimum(2 ** backend.arange(size.bit_length() + 1) - 1, size - 1)
     lengths = xp.minimum(xp.take(xp.sort(zero_at, axis=-1), ranks, axis=-1), 1.0)[..., None]
-    moves = xp.where(
-        zero_at[..., None, :] <= lengths, -coef[..., None, :], lengths * step[..., None, :]
-    )
+    stopped = zero_at[..., None, :] <= lengths
+    moves = xp.where(stopped, -coef[..., None, :], lengths * step[..., None, :])
     gains = times(descent, moves.mT) - face.curvature(moves) / 2
-    best = xp.argmax(gains, axis=-1, keepdims=True)
-    move = xp.sum(
-        xp.where((backend.arange(gains.shape[-1]) == best)[..., None], moves, 0.0), axis=-2
-    )
+    best = backend.arange(gains.shape[-1]) == xp.argmax(gains, axis=-1, keepdims=True)
+    move = xp.sum(xp.where(best[..., None], moves, 0.0), axis=-2)
     misled = xp.any(wrong, axis=-1, keepdims=True)
     move = xp.where(misled & (largest(backend, gains) <= 0), 0.0, move)
     return coef + move, wrong, ~misled & (lengths[..., 0, :] >= 1)
@@ -160,9 +156,8 @@ def _advance(
     backend: Backend, form: Form, task: Task, limits: Limits, now: _State, size: int, positive: bool
 ) -> _State:
     xp, old, running = backend.xp, now.point, now.result.status == RUNNING
-    layout = Layout(
-        backend, xp.argsort(-now.priority, axis=-1), xp.where(running, now.count, 0), size
-    )
+    count = xp.where(running, now.count, 0)
+    layout = Layout(backend, xp.argsort(-now.priority, axis=-1), count, size)
 
     def outside(point: _Point) -> Array:
         return largest(backend, xp.where(layout.inside, 0.0, xp.abs(point.descent)))
@@ -177,31 +172,24 @@ def _advance(
     moved = without_specks(backend, moved, ridge, old.noise.slope + old.noise.fitted)
     # Slopes that are mere rounding must not move a point that has arrived.
     arrived = covered & face.gap(descent, old.noise).closed
-    point = _visit(
-        backend, form, task, xp.where(running & ~arrived, layout.scatter(moved), old.coef), positive
-    )
+    coef = xp.where(running & ~arrived, layout.scatter(moved), old.coef)
+    point = _visit(backend, form, task, coef, positive)
 
     gap = face.gap(layout.gather(point.descent), point.noise)
-    missed = outside(point)
-    if isinstance(form, CarefulForm) and isinstance(face, Factored):
-        sharp = _sharpened(form, task, layout, face, point, positive)
-        point = _choose(backend, xp.all(point.coef == old.coef, axis=-1, keepdims=True), old, point)
+    careful = isinstance(form, CarefulForm) and isinstance(face, Factored)
+    if careful:
+        sharp = _sharpened(cast("CarefulForm", form), task, layout, face, point, positive)
+        point = _choose(backend, xp.all(coef == old.coef, axis=-1, keepdims=True), old, point)
         point = _choose(backend, gap.closed & xp.where(arrived, same_face, complete), sharp, point)
-        missed = outside(point)
-    error = (gap.error + gap.rounding + missed) / yardstick(backend, point.coef, task.ridge)
-    done = (
-        gap.closed
-        if isinstance(form, CarefulForm)
-        else gap.closed | (complete & (error <= limits.aim))
-    )
-    status = xp.where(
-        done & (missed == 0) & (limits.aim >= 0), _grade(backend, error, limits), RUNNING
-    )
+    missed = outside(point)
+    error = (gap.error + gap.rounding + missed) / yardstick(backend, coef, task.ridge)
+    done = gap.closed if careful else gap.closed | (complete & (error <= limits.aim))
+    done = done & (missed == 0) & (limits.aim >= 0)
     stuck = xp.isnan(error) | (gap.damped & complete & same_face)
-    status = xp.where(stuck, float(Status.INACCURATE), status)
-    result = Result(
-        point.coef, status, error, now.result.n_iter + 1, xp.where(gap.flat, 0 * error, xp.inf)
-    )
+    status = xp.where(done, xp.zeros_like(error), RUNNING)
+    status = xp.where(stuck | (done & (error > limits.accept)), float(Status.INACCURATE), status)
+    tie_penalty = xp.where(gap.flat, xp.zeros_like(error), xp.inf)
+    result = Result(coef, status, error, now.result.n_iter + 1, tie_penalty)
     if now.result.losses is not None:
         later, past = backend.arange(now.result.losses.shape[-1]) >= now.steps, now.result[-2:]
         losses, errors = _choose(backend, later, (_loss(backend, form, task, point), error), past)
@@ -210,10 +198,6 @@ def _advance(
     invited = complete | (layout.scatter(backend.double(entering & ~wrong)) > 0)
     result = _choose(backend, running, result, now.result)
     return _State(point, *_next_face(backend, form, task, point, invited), result, now.steps + 1)
-
-
-def _grade(backend: Backend, error: Array, limits: Limits) -> Array:
-    return backend.double(~(error <= limits.accept)) * float(Status.INACCURATE)
 
 
 def _loss(backend: Backend, form: Form, task: Task, point: _Point) -> Array:

@@ -1,5 +1,6 @@
 """Solve standardised problems for each alpha of a path, in parts that fit in memory."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from linreg.problem import Tolerance
 from linreg.status import Status
 
 _FACE_BYTES = 2**24
+_SMALL_FACE = 1200
 _USEFUL_ERROR = 1e-2
 """An estimate this good is a better start than the solutions for the alphas before it."""
 
@@ -46,8 +48,8 @@ def _limits(form: Form, tol: Tolerance, settings: Settings, p: int) -> Limits:
 
 @compiled
 def _opening(
-    backend: Backend, coef: Array, task: Task, sound: Array, head_start: Estimate | None, aim: float,
-    *, positive: bool, recorded: int | None,
+    backend: Backend, coef: Array, task: Task, sound: Array, head_start: Estimate | None,
+    aim: float, *, positive: bool, recorded: int | None,
 ) -> Result:  # fmt: skip
     xp = backend.xp
     coef = (xp.maximum(coef, 0.0) if positive else coef) + xp.zeros_like(task.l1)
@@ -150,7 +152,9 @@ def sweep(
     def side_by_side(parts: Iterator[tuple[Result, ...]]) -> tuple[Result, ...]:
         return tree_map(lambda *arrays: xp.concat(arrays, axis=1), *parts)
 
-    results = backend.run_tasks(some_targets, range(0, k, height), side_by_side)
+    small = 0 < form.factored_size <= _SMALL_FACE
+    with backend.small_algebra() if small else contextlib.nullcontext():
+        results = backend.run_tasks(some_targets, range(0, k, height), side_by_side)
     return tree_map(lambda *arrays: xp.concat(arrays, axis=1), *results)
 
 

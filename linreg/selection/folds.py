@@ -111,7 +111,7 @@ class Folds:
         self.require_valid()
         weights = [sum(map(self._weight, self._pieces(part))) for part in (*each.tests, each.rest)]
         for number in range(len(each.tests)):
-            _require_weight(number, weights[number] > 0, np.count_nonzero(weights) > 1)
+            _require_weight(number, weights[number] > 0, sum(map(bool, weights)) > 1)
             yield Fold(each, number, weights[number])
 
     def _summarise(self, each: Round) -> Iterator[Fold]:

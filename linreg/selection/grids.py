@@ -42,7 +42,8 @@ def _require_concrete(backend: Backend, values: Any) -> None:
 
 
 def _spaced(first: float, last: float, count: int) -> Array:
-    return np.geomspace(*np.clip([first, last], 1e-300, 1e300), count)
+    first, last = np.clip([first, last], 1e-300, 1e300)
+    return np.geomspace(first, last, count)
 
 
 def read_range(eps: Any) -> float:

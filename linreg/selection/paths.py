@@ -30,17 +30,7 @@ from linreg.selection import grids
 from linreg.selection.folds import require_valid
 from linreg.selection.ridge_folds import can_summarise
 
-_PER_ALPHA = (
-    "coef",
-    "intercept",
-    "rank",
-    "condition",
-    "error",
-    "status",
-    "n_iter",
-    "passes",
-    "method",
-)
+_PER_ALPHA = ("coef", "intercept", *Solution._fields[1:])
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -67,10 +57,19 @@ def _as_path(data: Data, fit: Fit, alphas: Array, **changes: Any) -> Path:
     return Path(**fields | changes | {"alpha": data.home.to_device(alphas)})
 
 
-def _require_memory(data: Data, batch: Shape, count: int) -> None:
+def _read(
+    purpose: str, X: Any, y: Any, grid: Array | int, penalty_factor: Any, options: Options
+) -> tuple[Data, Array, Shape]:
+    """The data, the penalty factor, and the batch that they make together."""
+    refuse_single_fit_options(options, purpose)
+    data, count = options.read(X, y), grid if isinstance(grid, int) else len(grid)
+    with data.backend.numerics():
+        factor = penalties.read_factor(data, penalty_factor)
+    batch = inputs.broadcast_batch(data=data.batch, penalty_factor=factor.shape[:-2])
     needed = 48 * count * math.prod(batch) * (1 + data.X.shape[-1]) * data.Y.shape[-1]
     way_out = "Use fewer alphas, or fewer targets in one call."
     memory.require(data.backend, needed, f"A path of {count:,} alphas", way_out)
+    return data, factor, batch
 
 
 def ridge_path(
@@ -81,13 +80,9 @@ def ridge_path(
     `alphas` is a list, or the number of points in a rising grid that is found from the data.
     """
     chosen, grid = Options.of(options), grids.read(alphas, grids.RIDGE_COUNT)
-    refuse_single_fit_options(chosen, "ridge_path")
-    data = chosen.read(X, y)
+    data, factor, batch = _read("ridge_path", X, y, grid, penalty_factor, chosen)
     backend = data.backend
     with backend.numerics():
-        factor = penalties.read_factor(data, penalty_factor)
-        batch = inputs.broadcast_batch(data=data.batch, penalty_factor=factor.shape[:-2])
-        _require_memory(data, batch, grid if isinstance(grid, int) else len(grid))
         problem, summary = pose(data, batch, chosen, DIRECT_TOL[data.dtype]), None
         if can_summarise(data, problem, chosen):
             summary = ladder.summarise(backend, backend.detach(problem))
@@ -107,7 +102,8 @@ def _stack(data: Data, values: list[Any]) -> Array:
 
 def lasso_path(
     X: Any, y: Any = None, alphas: Any = None, *,
-    l1_ratio: float = 1.0, penalty_factor: Any = None, eps: float = grids.LASSO_RANGE, **options: Any,
+    l1_ratio: float = 1.0, penalty_factor: Any = None, eps: float = grids.LASSO_RANGE,
+    **options: Any,
 ) -> Path:  # fmt: skip
     """`lasso` for each of `alphas`, in their order. Takes its options.
 
@@ -116,13 +112,9 @@ def lasso_path(
     """
     chosen, l1_ratio = read_options(options), read_ratio(l1_ratio)
     grid, eps = grids.read(alphas, grids.LASSO_COUNT), grids.read_range(eps)
-    refuse_single_fit_options(chosen, "lasso_path")
-    data = chosen.read(X, y)
+    data, factor, batch = _read("lasso_path", X, y, grid, penalty_factor, chosen)
     backend = data.backend
     with backend.numerics():
-        factor = penalties.read_factor(data, penalty_factor)
-        batch = inputs.broadcast_batch(data=data.batch, penalty_factor=factor.shape[:-2])
-        _require_memory(data, batch, grid if isinstance(grid, int) else len(grid))
         problem, found = pose(data, batch, chosen, DEFAULT_TOL[data.dtype]), None
         factor, weight = flatten(backend, factor, batch), total_weight(backend, problem.rows)
         if not backend.is_traced((problem, factor)):

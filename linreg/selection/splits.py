@@ -120,7 +120,7 @@ def singly(chosen: Sequence[int], n: int) -> Round:
 
 def take(backend: Backend, rows: Rows, selection: Selection) -> Rows:
     if isinstance(selection, range):
-        return rows.between(selection.start, selection.stop)
+        return backend.window(rows, selection.start, selection.stop)
     return backend.take_rows(rows, backend.to_device(selection))
 
 

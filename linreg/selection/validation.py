@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from linreg import fitting, penalties
+from linreg import fitting, penalties, streams
 from linreg.backends import Array, Backend, Gram
 from linreg.direct.ladder import Summary, is_wide
 from linreg.fit import Fit
@@ -57,8 +57,8 @@ def _read(
     purpose: str, X: Any, y: Any, penalty_factor: Any, options: Options, tols: dict[str, float]
 ) -> tuple[Data, Problem, Array]:
     refuse_single_fit_options(options, purpose)
+    streams.require_rows(X, y, purpose)
     data = options.read(X, y)
-    data.require_rows(purpose)
     with data.backend.numerics():
         factor = penalties.read_factor(data, penalty_factor)
         if batch := data.batch or factor.shape[:-2]:
