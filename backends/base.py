@@ -296,7 +296,7 @@ class Backend:
             starts = range(0, rows.n, height)
             step = min(16, max(1, len(starts) // 8))
             spans = [starts[first : first + step] for first in range(0, len(starts), step)]
-            return self.run_tasks(run, spans, functools.partial(merge_pairwise, merge))
+            return self.run_tasks(run, spans, lambda parts: merge_pairwise(merge, parts))
 
         if not rows.batched:
             return over_rows(rows, *arguments)
@@ -327,7 +327,8 @@ class Backend:
 
     def extents(self, rows: Rows, frame: Frame) -> Extents:
         larger = functools.partial(tree_map, self.xp.maximum)
-        return self.fold(blocks.extents, rows, frame, merge=larger)
+        extents: Extents = self.fold(blocks.extents, rows, frame, merge=larger)
+        return extents
 
     def invalid_rows_start(self, rows: Rows) -> int:
         """A row before which all values are known to be valid."""

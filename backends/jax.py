@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from linreg.backends import jax_sealed
+from linreg.backends import jax_sealed, threads
 from linreg.backends.base import Backend, Function
 from linreg.backends.rows import Rows
 from linreg.backends.trees import Array, T, add, leaves, member_count, tree_map
@@ -58,6 +58,10 @@ class JaxBackend(Backend):
 
     def numerics(self) -> contextlib.AbstractContextManager[Any]:
         return jax_sealed.full_precision()
+
+    def small_algebra(self) -> contextlib.AbstractContextManager[Any]:
+        # On the CPU, JAX factors with SciPy's LAPACK.
+        return contextlib.nullcontext() if self.on_gpu else threads.serial_blas()
 
     def is_traced(self, tree: Any) -> bool:
         return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves(tree))

@@ -12,13 +12,24 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
+import jax.extend
 import jax.numpy as jnp
-from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
+core: Any = jax.extend.core  # JAX gives it no annotations
 _sealed = core.Primitive("linreg_call")
 _sealed.multiple_results = True
 _this_thread = threading.local()
+
+
+class _Program:
+    """A traced function, in a wrapper so that JAX's own passes do not look inside."""
+
+    def __init__(self, jaxpr: Any) -> None:
+        self.run, self.types = jax.jit(core.jaxpr_as_fun(jaxpr)), jaxpr.out_avals
+
+
+_program = functools.lru_cache(maxsize=256)(_Program)
 
 
 @contextlib.contextmanager
@@ -55,18 +66,15 @@ def call(jitted: Any, first: Any, arrays: Sequence[Any], constants: Any) -> Any:
             return jitted(first, *arrays, **constants)
     with _inside():
         traced = jitted.trace(first, *arrays, **constants)
-        results = _sealed.bind(*map(jnp.asarray, jax.tree.leaves(arrays)), program=traced.jaxpr)
+        results = _sealed.bind(
+            *map(jnp.asarray, jax.tree.leaves(arrays)), program=_program(traced.jaxpr)
+        )
     return jax.tree.unflatten(jax.tree.structure(traced.out_info), results)
 
 
 @functools.lru_cache(maxsize=256)
-def _runner(program: Any) -> Callable[..., Any]:
-    return jax.jit(core.jaxpr_as_fun(program))
-
-
-@functools.lru_cache(maxsize=256)
 def _derived(transform: Callable[..., Any], program: Any, which: Any, types: Any) -> Any:
-    return jax.make_jaxpr(transform(core.jaxpr_as_fun(program), which))(*types)
+    return _Program(jax.make_jaxpr(transform(program.run, which))(*types))
 
 
 def _apply(transform: Callable[..., Any], program: Any, which: Any, arguments: Any) -> Any:
@@ -78,12 +86,12 @@ def _apply(transform: Callable[..., Any], program: Any, which: Any, arguments: A
 
 def _run(*arguments: Any, program: Any) -> Any:
     with _inside():
-        return _runner(program)(*arguments)
+        return program.run(*arguments)
 
 
 def _lower(context: Any, *arguments: Any, program: Any) -> Any:
     with _inside():
-        return mlir.lower_fun(core.jaxpr_as_fun(program))(context, *arguments)
+        return mlir.lower_fun(program.run)(context, *arguments)
 
 
 def _batch(arguments: Any, axes: Any, *, program: Any) -> Any:
@@ -149,7 +157,7 @@ def _transpose(cotangents: Any, *arguments: Any, program: Any) -> Any:
 
 
 _sealed.def_impl(_run)
-_sealed.def_abstract_eval(lambda *_, program: program.out_avals)
+_sealed.def_abstract_eval(lambda *_, program: program.types)
 mlir.register_lowering(_sealed, _lower)
 batching.primitive_batchers[_sealed] = _batch
 ad.primitive_jvps[_sealed] = _differentiate

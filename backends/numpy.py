@@ -68,10 +68,10 @@ class NumpyBackend(Backend):
         return matrix.diagonal(0, -2, -1)[..., None]
 
     def column_sums(self, matrix: Array) -> Array:
-        return np.add.reduce(matrix, -2, None, None, True)
+        return np.add.reduce(matrix, -2, keepdims=True)
 
     def column_maxima(self, matrix: Array) -> Array:
-        return np.maximum.reduce(matrix, -2, None, None, True)
+        return np.maximum.reduce(matrix, -2, keepdims=True)
 
     def matmul(self, left: Array, right: Array) -> Array:
         if left.ndim == 3 and left.shape[0] > _TINY and left.strides[0] == left.itemsize:

@@ -53,7 +53,7 @@ class SparsePasses(Backend):
             return super().to_host(array)
         return array.get() if self.on_gpu else array
 
-    def fold(self, function: Callable[..., T], rows: Rows, *arguments: Any, **options: Any) -> T:  # type: ignore[override]
+    def fold(self, function: Callable[..., T], rows: Rows, *arguments: Any, **options: Any) -> T:
         def densely(backend: Backend, block: Rows, *arguments: Any) -> T:
             X = block.X.toarray() if hasattr(block.X, "toarray") else block.X
             return function(self._dense, block._replace(X=X), *arguments)

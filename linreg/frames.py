@@ -9,6 +9,8 @@ import numpy as np
 from linreg.backends import Array
 
 _LIBRARIES = ("pandas", "polars", "pyarrow", "modin", "cudf")
+_LEAST_SPAN = 1e-5
+"""Integers that span this share of their size keep 11 digits of their spread in float64."""
 
 
 def is_tabular(value: Any) -> bool:
@@ -19,7 +21,7 @@ def is_tabular(value: Any) -> bool:
 
 
 def _wrap(value: Any, name: str) -> Any:
-    """A narwhals frame, or None for something else that the library offers, such as an index."""
+    """A narwhals frame or series, or None for something else, such as an index."""
     import narwhals as nw
 
     if (arrow := sys.modules.get("pyarrow")) is not None:
@@ -37,45 +39,66 @@ def _wrap(value: Any, name: str) -> Any:
 
 
 def column_names(value: Any) -> tuple[str, ...] | None:
-    if not is_tabular(value) or (table := _wrap(value, "X")) is None:
-        return None
+    return _names(_wrap(value, "X")) if is_tabular(value) else None
+
+
+def _names(table: Any) -> tuple[str, ...] | None:
     if hasattr(table, "columns"):
         return tuple(map(str, table.columns))
-    return (str(table.name),) if table.name else None
+    return (str(table.name),) if table is not None and table.name else None
 
 
-def to_array(value: Any, name: str) -> Array:
-    """Missing values become NaN, so that a row of weight zero may hold them."""
-    import narwhals as nw
-
+def read(value: Any, name: str, *, to_fit: bool = False) -> tuple[Array, tuple[str, ...] | None]:
+    """The values and the names. A missing value becomes NaN: a row of weight zero may hold one."""
     table = _wrap(value, name)
     if table is None:
-        return np.asarray(value)
-    is_series = isinstance(table, nw.Series)
-    schema = {table.name: table.dtype} if is_series else table.schema
-    for label, dtype in schema.items():
-        if not (dtype.is_numeric() or dtype == nw.Boolean or _holds_numbers(table, label)):
-            place = name if is_series else f"Column {label!r} of {name}"
-            remedy = (
-                "Convert it to numbers in a unit of your choice"
-                if dtype.is_temporal()
-                else "Drop it, parse it as numbers, or code its categories as indicator columns"
-            )
-            raise TypeError(f"{place} is not numeric: its type is {dtype}. {remedy}.")
-    if len(set(schema.values())) == 1 and (whole := table.to_numpy()).dtype != object:
-        return whole  # often without a copy
-    single = all(dtype in (nw.Float32, nw.Boolean) for dtype in schema.values())
+        return np.asarray(value), None
+    # One kind of number needs no look at each column, and often no copy.
+    if len(kinds := set(_native_types(value, table))) == 1:
+        whole = value.to_numpy() if hasattr(value, "iloc") else table.to_numpy()
+        if whole.dtype.kind in "fiub":
+            return whole, _names(table)
+    is_series = not hasattr(table, "columns")
     columns = [table] if is_series else list(table.iter_columns())
+    single = all(str(column.dtype) in ("Float32", "Boolean") for column in columns)
     matrix = np.empty((len(table), len(columns)), np.float32 if single else np.float64, order="F")
     for place, column in enumerate(columns):
-        values, missing = column.to_numpy(), column.is_null().to_numpy()
-        matrix[:, place] = np.where(missing, np.nan, values) if missing.any() else values
-    return matrix[:, 0] if is_series else matrix
+        title = name if is_series else f"Column {column.name!r} of {name}"
+        matrix[:, place] = _numbers(column, title, to_fit and len(kinds) > 1)
+    return matrix[:, 0] if is_series else matrix, _names(table)
 
 
-def _holds_numbers(table: Any, label: Any) -> bool:
+def _native_types(value: Any, table: Any) -> Any:
+    if not hasattr(table, "columns"):
+        return [table.dtype]
+    return value.dtypes if hasattr(value, "dtypes") else table.schema.values()
+
+
+def _numbers(column: Any, title: str, exactly: bool) -> Array:
+    dtype = column.dtype
+    if not (dtype.is_numeric() or str(dtype) == "Boolean" or _holds_numbers(column)):
+        remedy = (
+            "Convert it to numbers in a unit of your choice"
+            if dtype.is_temporal()
+            else "Drop it, parse it as numbers, or code its categories as indicator columns"
+        )
+        raise TypeError(f"{title} is not numeric: its type is {dtype}. {remedy}.")
+    values = column.to_numpy()
+    if values.dtype == object:
+        return np.where(column.is_null().to_numpy(), np.nan, values)
+    if exactly and values.dtype.kind in "iu" and len(values):
+        low, high = int(values.min()), int(values.max())
+        size = max(high, -low)
+        if size > 2**53 and 0 < high - low < size * _LEAST_SPAN:
+            raise ValueError(
+                f"{title} holds integers near {size:.1e} whose differences would be lost "
+                "beside floats. Subtract its first value from it."
+            )
+    return values
+
+
+def _holds_numbers(column: Any) -> bool:
     """pandas keeps Python numbers, and booleans with gaps, in columns of objects."""
-    column = table.get_column(label) if hasattr(table, "columns") else table
     if str(column.dtype) != "Object":
         return False
     return all(hasattr(entry, "__float__") for entry in column.drop_nulls().to_numpy())
@@ -109,3 +132,7 @@ def require_same_index(**named: Any) -> None:
                 f"{first_name} and {name} have the same row labels in different orders. Use "
                 f"{name}.loc[{first_name}.index] to match by label, or .to_numpy() by position."
             )
+
+
+def to_array(value: Any, name: str) -> Array:
+    return read(value, name)[0]

@@ -83,7 +83,7 @@ def _evaluate(score: _Score, y_true: Any, y_pred: Any, weights: Any, per_target:
             )
         broadcast_batch(y_true=truth.shape[:-2], y_pred=predicted.shape[:-2])
         # Scores need y_true only about its mean, and a shift by one of its values is exact.
-        error, shares, origin = truth - predicted, None, truth[..., :1, :]
+        error, shares, origin = truth - predicted, None, backend.column_maxima(truth)
         if weights is not None:
             shares = as_weights(backend, read(weights, "sample_weight"), truth.shape[-2])
             usable = xp.all(shares >= 0) & xp.all(backend.column_sums(shares) > 0)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from linreg import backends, inputs, sparse_input, streams
+from linreg import backends, inputs, streams
 from linreg.backends import Backend
 from linreg.problem import METHODS
 
@@ -27,12 +27,15 @@ class Options:
     groups: Any = None
 
     def read(self, X: Any, y: Any) -> inputs.Data:
-        backend, owner = self.backend, backends.of(X)
-        if owner is not None and owner.is_sparse:
-            X, y, backend = sparse_input.prepare(owner, X, y, backend)
         rereads = self.solver not in ("auto", *METHODS)
         return streams.read(
-            X, y, self.sample_weight, backend, self.fit_intercept, self.progress, rereads=rereads
+            X,
+            y,
+            self.sample_weight,
+            self.backend,
+            self.fit_intercept,
+            self.progress,
+            rereads=rereads,
         )
 
     @classmethod

@@ -14,7 +14,7 @@ from linreg.direct import dual
 from linreg.direct.cholesky import factor_gram, gram_roundoff, in_range, solve_error
 from linreg.direct.factor import Factor, newton_step
 from linreg.direct.qr import factor_triangle, triangle
-from linreg.direct.refine import Draft, conclude, refine, refine_plain
+from linreg.direct.refine import SMALL, Draft, conclude, refine, refine_plain
 from linreg.direct.survey import survey
 from linreg.direct.svd import factor_svd
 from linreg.problem import (
@@ -32,6 +32,8 @@ from linreg.problem import (
 from linreg.status import Status
 
 NAMES = ("auto", *METHODS)
+_THREADED_ORDER = 500
+"""From this many features, the q × q algebra gains by BLAS's threads."""
 _POLISHED = 256
 """Refining a problem of so few entries takes no time, so it is done well inside the tolerance.
 That gives small coefficients, and an intercept far from the data, their own digits too."""
@@ -61,7 +63,10 @@ def solve(
     if backend.is_traced(problem):
         return _climb_compiled(backend, problem, summary, method=method)
     if not rows.batched:
-        return _climb(backend, method, problem, summary)
+        if rows.p > _THREADED_ORDER or rows.n * rows.p < SMALL or is_wide(problem):
+            return _climb(backend, method, problem, summary)
+        with backend.small_algebra():
+            return _climb(backend, method, problem, summary)
     order = min(rows.n, rows.p) + 1
     size = min(
         backend.batch_bytes // (8 * order * rows.width),
@@ -142,7 +147,7 @@ def _mixed_precision(backend: Backend, problem: Problem) -> Solution:
 
 @compiled
 def _invalid(backend: Backend, problem: Problem, valid: Array) -> Solution:
-    rows, nan = problem.rows, backend.double(valid) * backend.xp.nan
+    rows, nan = problem.rows, backend.double(valid) + backend.xp.nan
     theta = backend.zeros((1 + rows.p, rows.k)) + nan
     invalid = Solution(theta, float(Status.INVALID_DATA), nan, 0.0, nan, CHOLESKY, 0.0, 1.0)
     return spread_over_batch(backend, invalid)

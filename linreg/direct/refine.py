@@ -64,7 +64,7 @@ class _Progress(NamedTuple):
     theta: Array | Pair
     error: Array
     going: Array
-    count: Array
+    steps: Array
     energy: Array  # the size of the last step in the fitted values, against y
 
 
@@ -77,7 +77,7 @@ def _advance(
     backend: Backend, old: _Progress, theta: Array, error: Array, go: Array, energy: Array = 0.0
 ) -> _Progress:
     """Members that have stopped keep their result, whatever the others still need."""
-    new = _Progress(theta, error, go & (old.count + 1 < _MAX_CORRECTIONS), old.count + 1, energy)
+    new = _Progress(theta, error, go & (old.steps + 1 < _MAX_CORRECTIONS), old.steps + 1, energy)
     return tree_map(lambda a, b: backend.xp.where(old.going, a, b), new, old)
 
 
@@ -103,7 +103,7 @@ def refine_plain(backend: Backend, problem: Problem, draft: Draft) -> tuple[Solu
 
     start = _begin(backend, draft.theta, contracts(factor))
     end = backend.while_loop(lambda now: xp.any(now.going), correct, start)
-    draft = _counted(draft._replace(theta=end.theta), end.count)
+    draft = _counted(draft._replace(theta=end.theta), end.steps)
     theta = in_user_units(backend, frame, draft.theta)
     return conclude(backend, draft, theta, end.error, problem.tol.plain), draft
 
@@ -181,4 +181,4 @@ def refine_doubled(backend: Backend, problem: Problem, draft: Draft) -> Solution
     start = _begin(backend, doubled.exactly(backend, draft.theta), factor.sensitivity >= 0)
     end = backend.while_loop(lambda now: xp.any(now.going), correct, start)
     theta = _exactly_in_user_units(backend, frame, end.theta)
-    return conclude(backend, _counted(draft, end.count), theta, end.error, problem.tol.accept)
+    return conclude(backend, _counted(draft, end.steps), theta, end.error, problem.tol.accept)

@@ -18,7 +18,7 @@ class Moments(NamedTuple):
     theta: Array
     mean: Array
     square: Array
-    count: int
+    steps: int
 
 
 class State(NamedTuple):
@@ -51,7 +51,7 @@ class Adam(ScheduledSolver):
         rate = (_DEFAULT_RATE if given is None else given) * state.pace.share
 
         def update(now: Moments, batch: Rows, share: float) -> Moments:
-            gradient, count = objective.batch_gradient(now.theta, batch, share), now.count + 1
+            gradient, count = objective.batch_gradient(now.theta, batch, share), now.steps + 1
             mean = self.beta1 * now.mean + (1 - self.beta1) * gradient
             square = self.beta2 * now.square + (1 - self.beta2) * gradient * gradient
             size = objective.xp.sqrt(square / (1 - self.beta2**count)) + self.epsilon

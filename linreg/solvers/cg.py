@@ -21,7 +21,7 @@ class State(NamedTuple):
     direction: Array
     size: Array  # gradientᵀ · preconditioned gradient
     first_size: Array
-    count: int
+    steps: int
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class ConjugateGradient(Solver):
         size = objective.dot(gradient, scaled)
         direction = scaled + objective.ratio(size, alive) * state.direction
         theta = state.theta - length * state.direction
-        return State(theta, gradient, direction, size, state.first_size, state.count + 1)
+        return State(theta, gradient, direction, size, state.first_size, state.steps + 1)
 
     def passes(self, objective: Objective) -> tuple[float, float]:
         return 1, 1

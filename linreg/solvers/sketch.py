@@ -56,7 +56,7 @@ class Sketch(ConjugateGradient):
 
     def step(self, objective: Objective, state: State) -> State:
         current = objective.backend.cond(
-            state.count == _RESTART, lambda: self.init(objective, state.theta), lambda: state
+            state.steps == _RESTART, lambda: self.init(objective, state.theta), lambda: state
         )
         return super().step(objective, current)
 

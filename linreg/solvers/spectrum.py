@@ -78,7 +78,7 @@ def probe(backend: Backend, setup: Setup, max_steps: int) -> Probe:
     def search(vector: Array) -> _Search:
         state = method.begin(objective, vector, objective.curvature(vector))
         return backend.while_loop(
-            lambda now: xp.any(going(now.state)) & (now.state.count < max_steps),
+            lambda now: xp.any(going(now.state)) & (now.state.steps < max_steps),
             lambda now: backend.repeat(5, step, now),
             _Search(state, xp.ones_like(state.size)),
         )
@@ -88,4 +88,4 @@ def probe(backend: Backend, setup: Setup, max_steps: int) -> Probe:
     singular = unresolved(first.state) & ~going(first.state)
     last = backend.cond(xp.any(singular), lambda: search(vector - first.state.theta), lambda: first)
     least = xp.where(unresolved(last.state), 0.0, xp.maximum(last.least, 0.0))
-    return Probe(least, singular, first.state.count + backend.double(singular) * last.state.count)
+    return Probe(least, singular, first.state.steps + backend.double(singular) * last.state.steps)
