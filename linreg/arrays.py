@@ -59,7 +59,7 @@ def _on_host(value: Any, name: str) -> Array:
     if hasattr(type(value), "to_dask_array"):
         raise TypeError(f"{name} is a Dask frame or series. Pass {name}.to_dask_array().")
     if frames.is_tabular(value):
-        value = frames.to_array(value, name)
+        value = frames.read(value, name)[0]
     rows = value if isinstance(value, list | tuple) else ()
     if _is_masked(value) or any(_is_masked(row) for row in rows):
         raise ValueError(

@@ -58,7 +58,7 @@ def split(table: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
         )
 
     def column(name: str) -> Any:
-        return frames.to_array(frames.aligned(table, (name,)), "X")[:, 0]
+        return frames.read(frames.aligned(table, (name,)), "X")[0][:, 0]
 
     frames.require_same_index(X=table, sample_weight=sample_weight)
     return (

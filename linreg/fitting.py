@@ -5,7 +5,7 @@ import functools
 import math
 from typing import Any
 
-from linreg import groups, inputs, penalties, report, routing, solvers, streams
+from linreg import groups, inputs, penalties, report, routing, solvers
 from linreg.backends import Gram
 from linreg.direct import ladder
 from linreg.fit import Fit
@@ -62,11 +62,11 @@ def ridge(
 
 def _fit(X: Any, y: Any, alpha: Any, penalty_factor: Any, options: Options) -> Fit:
     _choose_solver(options.solver)  # a typo is refused before a stream is read
-    if options.groups is None:
-        return fit_data(options.read(X, y), alpha, penalty_factor, options)
-    streams.require_rows(X, y, "groups")
-    each = functools.partial(fit_data, penalty_factor=penalty_factor, options=options)
-    return groups.fit_each(each, options.read(X, y), options.groups, alpha)
+
+    def fit(data: Data, alpha: Any) -> Fit:
+        return fit_data(data, alpha, penalty_factor, options)
+
+    return groups.fit_all(fit, X, y, alpha, options)
 
 
 def fit_data(

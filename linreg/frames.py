@@ -132,7 +132,3 @@ def require_same_index(**named: Any) -> None:
                 f"{first_name} and {name} have the same row labels in different orders. Use "
                 f"{name}.loc[{first_name}.index] to match by label, or .to_numpy() by position."
             )
-
-
-def to_array(value: Any, name: str) -> Array:
-    return read(value, name)[0]

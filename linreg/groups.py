@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from linreg import labels, report
+from linreg import frames, labels, report, streams
 from linreg.arrays import real_array
 from linreg.backends import Array, Backend, Rows, is_dask
 from linreg.backends.trees import tree_map
 from linreg.fit import Fit, History
 from linreg.inputs import Data
+from linreg.options import Options
 
 _PER_GROUP = (
     "coef",
@@ -26,11 +27,19 @@ _PER_GROUP = (
 )
 
 
-def fit_each(fit: Callable[[Data, Any], Fit], data: Data, groups: Any, alpha: Any = None) -> Fit:
+def fit_all(fit: Callable[[Data, Any], Fit], X: Any, y: Any, alpha: Any, options: Options) -> Fit:
+    """`fit(data, alpha)`, on all the rows or on each of `options.groups`."""
+    if options.groups is None:
+        return fit(options.read(X, y), alpha)
+    streams.require_rows(X, y, "groups")
+    frames.require_same_index(X=X, groups=options.groups)
+    return _fit_each(fit, options.read(X, y), options.groups, alpha)
+
+
+def _fit_each(fit: Callable[[Data, Any], Fit], data: Data, groups: Any, alpha: Any) -> Fit:
     """`fit(data, alpha)` for each label of `groups`, as one batch in the order of the labels."""
     if data.batch:
         raise ValueError(f"groups needs one table of rows, but the data are a batch {data.batch}.")
-    data.require_rows("groups")
     if data.backend.is_sparse or is_dask(data.X):
         raise TypeError("groups needs a dense X in memory. Fit each group on its own.")
     names, order, starts = labels.sort_into_runs(labels.read(groups, data.X.shape[-2]))

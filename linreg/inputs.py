@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -29,22 +29,11 @@ class Data:
     eps: Array = None  # (p, 1), where X is rounded more coarsely than `dtype` says
     summarised: bool = False  # the rows are stand-ins for a `Moments`: only their loss is true
 
-    def require_rows(self, purpose: str) -> None:
-        if self.summarised:
-            refuse_summary(purpose)
-
     def rows(self, batch: Shape) -> Rows:
         """The arrays with the leading axes of `batch` as one."""
         if not batch:
             return Rows(self.X, self.Y, self.weights)
         return Rows(*(flatten(self.backend, a, batch) for a in (self.X, self.Y, self.weights)))
-
-
-def refuse_summary(purpose: str) -> NoReturn:
-    raise TypeError(
-        f"{purpose} needs the rows themselves, which Moments and streams do not keep. "
-        "Pass X and y as arrays, memory maps or frames."
-    )
 
 
 def flatten(backend: Backend, matrices: Array, batch: Shape) -> Array:
@@ -115,7 +104,7 @@ def read(
     if y is None:
         raise TypeError("y is missing. Pass the targets after X.")
     owner = backends.of(X)
-    if owner is not None and owner.is_sparse and not getattr(backend, "is_sparse", False):
+    if owner is not None and owner.is_sparse:
         X, y, backend = sparse_input.prepare(owner, X, y, backend)
     home = common_backend(X=X, y=y, sample_weight=sample_weight)
     if isinstance(home, PartitionedBackend):
@@ -124,8 +113,11 @@ def read(
     if worker.name != home.name and home.is_traced((X, y, sample_weight)):
         raise TypeError(f"backend={worker.name!r} cannot work on arrays that JAX is tracing.")
 
-    if (names := frames.column_names(X)) or frames.is_tabular(y):
+    names = None
+    if (tabular := frames.is_tabular(X)) or frames.is_tabular(y):
         frames.require_same_index(X=X, y=y, sample_weight=sample_weight)
+    if tabular:
+        X, names = frames.read(X, "X", to_fit=True)
     X, x_owner = sized_array(X, "X")
     y, y_owner = sized_array(y, "y")
     X = as_matrix(X)

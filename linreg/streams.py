@@ -37,7 +37,10 @@ def read(
 def require_rows(X: Any, y: Any, purpose: str) -> None:
     """Refuse a stream before it is used up, for a purpose that no summary can serve."""
     if isinstance(X, Moments) or chunks.is_stream(X, y):
-        inputs.refuse_summary(purpose)
+        raise TypeError(
+            f"{purpose} needs the rows themselves, which Moments and streams do not keep. "
+            "Pass X and y as arrays, memory maps or frames."
+        )
 
 
 def _gather(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from linreg import backends, frames, inputs, labels, memory, report
+from linreg import backends, frames, inputs, labels, memory, report, streams
 from linreg.arrays import option_array, result_dtype
 from linreg.backends import NUMPY, Array, Backend
 from linreg.backends.trees import tree_map
@@ -64,9 +64,9 @@ def infer(
         if LEVERAGE_POWER.get(cov):
             raise ValueError(f'cov={cov!r} has no clustered form. Use "HC1", or "HC0".')
         cov = "HC1" if cov == "classical" else cov
+    streams.require_rows(X, y, "infer")
     options = Options(fit.fit_intercept, sample_weight, backend=backend)
     data = options.read(X if is_name(y) else frames.aligned(X, fit.feature_names), y)
-    data.require_rows("infer")
     owner = backends.of(fit.coef) or NUMPY
     if owner.is_traced(fit.coef) or data.home.is_traced((data.X, data.Y, data.weights)):
         raise TypeError("infer cannot run while JAX is tracing. Return the fit, and infer outside.")

@@ -37,17 +37,12 @@ def lasso(
     chosen, l1_ratio = read_options(options), read_ratio(l1_ratio)
     if alpha is None:
         raise TypeError("alpha must be a number or an array of numbers, not None.")
-    data = chosen.read(X, y)
 
     def fit(data: Data, alpha: Any) -> Fit:
         with data.backend.numerics():
             return fit_lasso(data, alpha, l1_ratio, penalty_factor, chosen)
 
-    return (
-        fit(data, alpha)
-        if chosen.groups is None
-        else groups.fit_each(fit, data, chosen.groups, alpha)
-    )
+    return groups.fit_all(fit, X, y, alpha, chosen)
 
 
 def read_options(given: dict[str, Any]) -> Options:
