@@ -220,6 +220,13 @@ class Backend:
     def column_maxima(self, matrix: Array) -> Array:
         return self.xp.max(matrix, axis=-2, keepdims=True)
 
+    def column_squares(self, matrix: Array) -> Array:
+        return self.column_sums(matrix * matrix)
+
+    def all_of(self, mask: Array) -> Array:
+        """(..., 1, 1): whether a matrix is true throughout."""
+        return self.xp.all(mask, axis=(-2, -1), keepdims=True)
+
     def matmul(self, left: Array, right: Array) -> Array:
         """`left @ right`, for what may be a large batch of tiny matrices."""
         return left @ right
@@ -243,6 +250,11 @@ class Backend:
                 basis = basis[..., 1:] - columns[-1] * row
         return self.xp.concat(columns, axis=-1)
 
+    def inverse_root(self, matrix: Array) -> Array:
+        """`inverse_cholesky`, but a row and column of zeros stay zeros and do not make it fail."""
+        live = self.double(self.diagonal(matrix) != 0)
+        return self.inverse_cholesky(matrix + self.eye(matrix.shape[-1]) * (1 - live)) * live
+
     def solve_triangular(self, upper: Array, right: Array) -> Array:
         """upper⁻¹·right."""
         xp = self.xp
@@ -262,13 +274,13 @@ class Backend:
         return U, xp.where(usable, values[..., None, :], xp.nan), Vt.mT
 
     def all_finite(self, matrix: Array) -> Array:
-        return self.xp.all(self.xp.isfinite(matrix), axis=(-2, -1), keepdims=True)
+        return self.all_of(self.xp.isfinite(matrix))
 
     # Passes over the data. Algorithms reach the rows through these alone.
 
     def block_rows(self, rows: Rows) -> int:
         """Enough rows to fill a block, and to outweigh the q × q result of one."""
-        return max(self.block_bytes // (8 * rows.width), min(4 * (1 + rows.p), 2048))
+        return max(self.block_bytes // (8 * rows.width), min(4 * (1 + rows.p), 8192))
 
     def fold(
         self,
@@ -284,6 +296,8 @@ class Backend:
         that is an array, and every result, leads with the batch axis.
         """
         height = max(self.block_rows(rows), least_rows)
+        if rows.n <= height and not rows.batched:
+            return function(self, rows, *arguments)
 
         def over_rows(rows: Rows, *arguments: Any) -> T:
             if rows.n <= height:

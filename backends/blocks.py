@@ -52,7 +52,7 @@ def gram(backend: Backend, block: Rows, frame: Frame, *, single: bool) -> Gram:
         return split_gram(backend, backend.double(backend.cross(columns, columns)), q)
     # With many targets, YᵀY would cost more than all the rest.
     Z, Y = columns[..., :q], columns[..., q:]
-    parts = backend.cross(Z, Z), backend.cross(Z, Y), backend.column_sums(Y * Y)
+    parts = backend.cross(Z, Z), backend.cross(Z, Y), backend.column_squares(Y)
     return Gram(*map(backend.double, parts))
 
 
@@ -63,7 +63,7 @@ def split_gram(backend: Backend, products: Array, q: int) -> Gram:
 
 def column_moments(backend: Backend, block: Rows, frame: Frame) -> tuple[Array, Array]:
     columns = backend.design(block, frame, backend.xp.float64)
-    return (columns[..., :1].mT @ columns).mT, backend.column_sums(columns * columns).mT
+    return (columns[..., :1].mT @ columns).mT, backend.column_squares(columns).mT
 
 
 def gradient(backend: Backend, block: Rows, frame: Frame, theta: Array) -> Gradient:

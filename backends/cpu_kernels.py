@@ -1,6 +1,7 @@
 """numba versions of the NumPy backend's hot primitives. `cpu_launch.py` prepares their arguments.
 
-Every array has one batch axis, of length 1 where the members share it.
+Every array has one batch axis, of length 1 where the members share it. X comes as its first entry
+and its three strides in bytes, so that one compiled kernel serves every layout.
 """
 
 from collections.abc import Callable
@@ -9,11 +10,22 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 
-from linreg.backends.simd import STRIP, VECTOR_BYTES, outer_products, prefetch
+from linreg.backends.simd import (
+    LANES,
+    STRIP,
+    VECTOR_BYTES,
+    outer_products,
+    pointer,
+    prefetch,
+    scale_row,
+    shift_columns,
+    shift_row,
+)
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 _LINE = 64
-_add_one, _add_two, _add_three = (outer_products(vectors) for vectors in (1, 2, 3))
+_add_one, _add_two, _add_three = (outer_products(STRIP, vectors) for vectors in (1, 2, 3))
+_add_tall = outer_products(2 * STRIP, 1)  # four sums alone would leave the multipliers waiting
 
 
 def _kernel(*flags: str) -> Callable[[Kernel], Kernel]:
@@ -23,69 +35,115 @@ def _kernel(*flags: str) -> Callable[[Kernel], Kernel]:
 
 
 @_kernel()
+def _multiply(tile: Any, count: int, width: int, total: Any, X: Any, ahead: Any) -> None:
+    """Add the upper triangle of tileᵀ·tile to `total`, and fetch the next tile meanwhile.
+
+    That lies in `runs` stretches of `length` bytes, `step` apart, from `address` in X on.
+    """
+    address, length, step, runs = ahead
+    lanes = VECTOR_BYTES // tile.itemsize
+    blocks = max(1, (width // STRIP + 1) * (width // (3 * lanes) + 1) // 2)
+    lines, offset, j = runs * length // _LINE // blocks + 1, 0, 0
+    while j < width:
+        vectors = min(3, (width - j + lanes - 1) // lanes)
+        i, end = 0, min(width, j + vectors * lanes)
+        while i < end:
+            for _ in range(lines):
+                prefetch(X, address + offset)
+                offset += _LINE
+                if offset >= length:
+                    address, offset = address + step, 0
+            below = max(0, i - j) // lanes
+            if vectors - below == 3:
+                _add_three(tile, count, i, j, total)
+            elif vectors - below == 2:
+                _add_two(tile, count, i, j + below * lanes, total)
+            elif i + STRIP < end:
+                _add_tall(tile, count, i, j + below * lanes, total)
+                i += STRIP
+            else:
+                _add_one(tile, count, i, j + below * lanes, total)
+            i += STRIP
+        j += vectors * lanes
+
+
+@_kernel()
 def gram(
-    X: Any, Y: Any, weights: Any, x_shift: Any, y_shift: Any, constant: float,
-    first: int, start: int, stop: int, tile: Any, total: Any, out: Any,
+    X: Any, strides: tuple[int, int, int], Y: Any, weights: Any, x_shift: Any, y_shift: Any,
+    constant: float, first: int, start: int, stop: int, tile: Any, total: Any, out: Any,
 ) -> None:  # fmt: skip
     """Write ZᵀZ over rows start:stop into `out` (width, width, members), from member `first`.
 
-    Z = √weights · [constant, X − x_shift, Y − y_shift] is made one `tile` at a time.
+    Z = √weights · [constant, X − x_shift, Y − y_shift] is made in `tile`, which has a spare row.
     """
-    p, k = X.shape[2], Y.shape[2]
-    width = 1 + p + k
-    lanes = VECTOR_BYTES // tile.itemsize
-    by_rows = X.strides[2] <= X.strides[1]
-    height = tile.shape[0]
-    blocks = max(1, (width // STRIP + 1) * (width // (3 * lanes) + 1) // 2)
-    lines = height * p * X.itemsize // _LINE // blocks + 1
+    p, k, height = x_shift.shape[1], Y.shape[2], tile.shape[0] - 1
+    width, (member_step, row_step, column_step) = 1 + p + k, strides
+    shift, roots = np.zeros(p + LANES), np.empty(height)
     for member in range(out.shape[2]):
         at = first + member
-        x, y, w = X[min(at, len(X) - 1)], Y[min(at, len(Y) - 1)], weights[min(at, len(weights) - 1)]
-        cx, cy = x_shift[min(at, len(x_shift) - 1)], y_shift[min(at, len(y_shift) - 1)]
-        total[:] = 0.0
+        y, w = np.uint64(min(at, len(Y) - 1)), np.uint64(min(at, len(weights) - 1))
+        own_x, own_y = np.uint64(min(at, len(x_shift) - 1)), np.uint64(min(at, len(y_shift) - 1))
+        for c in range(p):
+            shift[c] = x_shift[own_x, c]
         for top in range(start, stop, height):
-            count = min(height, stop - top)
-            base = np.uint64(top)
-            if by_rows and p >= 8:
-                for r in range(count):
-                    for c in range(p):
-                        tile[r, 1 + c] = x[base + np.uint64(r), c] - cx[c]
-            else:
-                for c in range(p):
-                    for r in range(count):
-                        tile[r, 1 + c] = x[base + np.uint64(r), c] - cx[c]
-            for c in range(k):
-                for r in range(count):
-                    tile[r, np.uint64(1 + p + c)] = y[base + np.uint64(r), c] - cy[c]
+            count, base = min(height, stop - top), np.uint64(top)
+            place, packed = at * member_step + top * row_step, 0
+            if column_step != X.itemsize and row_step == X.itemsize:
+                packed = count - count % LANES
+                for r in range(0, packed, LANES):
+                    shift_columns(pointer(X, place + r * row_step), column_step, p, r, shift, tile)
             for r in range(count):
+                if column_step == X.itemsize:
+                    shift_row(pointer(X, place + r * row_step), p, r, shift, tile)
+                elif r >= packed:
+                    for c in range(p):
+                        value = pointer(X, place + r * row_step + c * column_step)[0]
+                        tile[r, 1 + c] = value - shift[c]
                 tile[r, 0] = constant
-            if len(w):
+                tile[r, np.uint64(1 + p)] = Y[y, base + np.uint64(r), 0] - y_shift[own_y, 0]
+            if k > 1:
                 for r in range(count):
-                    root = np.sqrt(np.float64(w[top + r]))
-                    for c in range(width):
-                        tile[r, c] = 0.0 if root == 0 else tile[r, c] * root
-
-            # The next tile is fetched while this one is multiplied.
-            ahead = np.intp(x.ctypes.data) + (top + count) * x.strides[0]
-            j = 0
-            while j < width:
-                vectors = min(3, (width - j + lanes - 1) // lanes)
-                for i in range(0, min(width, j + vectors * lanes), STRIP):
-                    if by_rows:
-                        for _ in range(lines):
-                            prefetch(ahead)
-                            ahead += _LINE
-                    below = max(0, i - j) // lanes
-                    if vectors - below == 3:
-                        _add_three(tile, count, i, j, total)
-                    elif vectors - below == 2:
-                        _add_two(tile, count, i, j + below * lanes, total)
-                    else:
-                        _add_one(tile, count, i, j + below * lanes, total)
-                j += vectors * lanes
+                    for c in range(k):
+                        value = Y[y, base + np.uint64(r), c]
+                        tile[r, np.uint64(1 + p + c)] = value - y_shift[own_y, c]
+            if weights.shape[1]:
+                for r in range(count):
+                    roots[r] = np.sqrt(weights[w, base + np.uint64(r)])
+                for r in range(count):
+                    scale_row(roots[r], width, r, tile)
+            after = place + count * row_step
+            if 0 < column_step <= row_step:
+                ahead = (after, count * p * X.itemsize, 0, 1)
+            else:
+                ahead = (after, count * X.itemsize, column_step, p)
+            _multiply(tile, count, width, total, X, ahead)
         for i in range(width):
             for j in range(i, width):
                 out[i, j, member] = out[j, i, member] = total[i, j]
+                total[i, j] = 0.0
+
+
+@_kernel("contract")
+def inverse_root(matrix: Any, root: Any) -> None:
+    """`Backend.inverse_root` on (order, order, members), a whole vector of members at a time."""
+    order, _, members = matrix.shape
+    upper = np.empty((order, order, members))
+    for j in range(order):
+        for i in range(j + 1):
+            for m in range(members):
+                upper[i, j, m] = matrix[i, j, m]
+            for c in range(i):
+                for m in range(members):
+                    upper[i, j, m] -= upper[c, i, m] * upper[c, j, m]
+            if i < j:
+                for m in range(members):
+                    upper[i, j, m] *= root[i, i, m]
+        for m in range(members):
+            root[j, j, m] = 0.0 if matrix[j, j, m] == 0 else 1 / np.sqrt(upper[j, j, m])
+        for i in range(j):
+            for c in range(i, j):
+                for m in range(members):
+                    root[i, j, m] -= root[i, c, m] * upper[c, j, m] * root[j, j, m]
 
 
 @_kernel()
@@ -96,102 +154,134 @@ def _minus(value: Any, shift: float) -> Any:
 
 @_kernel("reassoc", "contract")
 def _gradient_by_rows(
-    x: Any, y: Any, w: Any, cx: Any, level: float, slopes: Any, start: int, stop: int, zr: Any
-) -> tuple[float, float]:
-    """For X stored row by row: four rows at a time, used twice while they are in cache."""
-    p, last = x.shape[1], stop - 1
-    total = squares = 0.0
-    for top in range(start, stop, 4):
+    X: Any, place: int, step: int, shift: Any, slopes: Any, residual: Any, weights: Any, zr: Any
+) -> None:
+    """Take X·slopes from `residual`, and add Xᵀ·weights·residual to `zr`.
+
+    For X stored row by row, `step` bytes apart: four rows at a time, used twice while in cache.
+    """
+    p, last, weighted = len(slopes), len(residual) - 1, len(weights) > 0
+    for top in range(0, last + 1, 4):
         i0, i1, i2, i3 = top, min(top + 1, last), min(top + 2, last), min(top + 3, last)
         w0, w1, w2, w3 = 1.0, 1.0 * (i1 > i0), 1.0 * (i2 > i1), 1.0 * (i3 > i2)
-        if len(w):
-            w0, w1, w2, w3 = w[i0] * w0, w[i1] * w1, w[i2] * w2, w[i3] * w3
-            # A row of weight zero may hold NaN, so a row that counts stands in for it.
-            stand_in = i0 if w0 != 0 else i1 if w1 != 0 else i2 if w2 != 0 else i3
+        if weighted:
+            w0, w1, w2, w3 = weights[i0] * w0, weights[i1] * w1, weights[i2] * w2, weights[i3] * w3
             if w0 == 0 and w1 == 0 and w2 == 0 and w3 == 0:
                 continue
+            # A row of weight zero may hold NaN, so a row that counts stands in for it.
+            stand_in = i0 if w0 != 0 else i1 if w1 != 0 else i2 if w2 != 0 else i3
             i0, i1 = i0 if w0 != 0 else stand_in, i1 if w1 != 0 else stand_in
             i2, i3 = i2 if w2 != 0 else stand_in, i3 if w3 != 0 else stand_in
-        a, b, c, d = np.uint64(i0), np.uint64(i1), np.uint64(i2), np.uint64(i3)
+        a, b = pointer(X, place + i0 * step), pointer(X, place + i1 * step)
+        c, d = pointer(X, place + i2 * step), pointer(X, place + i3 * step)
+        r0, r1, r2, r3 = residual[i0], residual[i1], residual[i2], residual[i3]
         f0 = f1 = f2 = f3 = 0.0
         for j in range(p):
-            f0 += _minus(x[a, j], cx[j]) * slopes[j]
-            f1 += _minus(x[b, j], cx[j]) * slopes[j]
-            f2 += _minus(x[c, j], cx[j]) * slopes[j]
-            f3 += _minus(x[d, j], cx[j]) * slopes[j]
-        r0, r1, r2, r3 = -level - f0, -level - f1, -level - f2, -level - f3
-        ahead = np.intp(x.ctypes.data) + top * x.strides[0] + max(4096, 8 * x.strides[0])
-        for offset in range(0, 4 * p * x.itemsize, _LINE):
-            prefetch(ahead + offset)
-        if len(y):
-            r0, r1 = r0 + y[i0 - start], r1 + y[i1 - start]
-            r2, r3 = r2 + y[i2 - start], r3 + y[i3 - start]
+            f0 += _minus(a[j], shift[j]) * slopes[j]
+            f1 += _minus(b[j], shift[j]) * slopes[j]
+            f2 += _minus(c[j], shift[j]) * slopes[j]
+            f3 += _minus(d[j], shift[j]) * slopes[j]
+        r0, r1, r2, r3 = _minus(r0, f0), _minus(r1, f1), _minus(r2, f2), _minus(r3, f3)
+        residual[i0], residual[i1], residual[i2], residual[i3] = r0, r1, r2, r3
+        for offset in range(0, 4 * p * X.itemsize, _LINE):
+            prefetch(X, place + top * step + max(4096, 8 * step) + offset)
         s0, s1, s2, s3 = w0 * r0, w1 * r1, w2 * r2, w3 * r3
-        total += s0 + s1 + s2 + s3
-        squares += s0 * r0 + s1 * r1 + s2 * r2 + s3 * r3
         for j in range(p):
             zr[j] += (
-                _minus(x[a, j], cx[j]) * s0
-                + _minus(x[b, j], cx[j]) * s1
-                + _minus(x[c, j], cx[j]) * s2
-                + _minus(x[d, j], cx[j]) * s3
+                _minus(a[j], shift[j]) * s0
+                + _minus(b[j], shift[j]) * s1
+                + _minus(c[j], shift[j]) * s2
+                + _minus(d[j], shift[j]) * s3
             )
-    return total, squares
 
 
 @_kernel("reassoc", "contract")
 def _gradient_by_columns(
-    x: Any, y: Any, w: Any, cx: Any, level: float, slopes: Any, start: int, stop: int, zr: Any
-) -> tuple[float, float]:
-    """For X stored column by column: a band of rows that stays in cache, read twice."""
-    height = max(256, 2**16 // x.shape[1])
-    residual = np.empty(height)
+    X: Any, place: int, step: int, shift: Any, slopes: Any, residual: Any, weights: Any, zr: Any
+) -> None:
+    """The same for X stored column by column. The band of rows stays in cache for both reads."""
+    p, count = len(slopes), len(residual)
+    for j in range(0, p, 4):
+        j1, j2, j3 = min(j + 1, p - 1), min(j + 2, p - 1), min(j + 3, p - 1)
+        a, b = pointer(X, place + j * step), pointer(X, place + j1 * step)
+        c, d = pointer(X, place + j2 * step), pointer(X, place + j3 * step)
+        s0, s1, s2, s3 = shift[j], shift[j1], shift[j2], shift[j3]
+        t0, t1, t2, t3 = (
+            slopes[j],
+            slopes[j1] * (j1 > j),
+            slopes[j2] * (j2 > j1),
+            slopes[j3] * (j3 > j2),
+        )
+        for i in range(count):
+            residual[i] -= (
+                _minus(a[i], s0) * t0 + _minus(b[i], s1) * t1
+                + _minus(c[i], s2) * t2 + _minus(d[i], s3) * t3
+            )  # fmt: skip
+    pull = residual.copy()
+    for i in range(len(weights)):
+        pull[i] = weights[i] * residual[i] if weights[i] != 0 else 0.0
+    for j in range(p):
+        a, s0, product = pointer(X, place + j * step), shift[j], 0.0
+        for offset in range(0, count * X.itemsize, _LINE):
+            prefetch(X, place + j * step + count * X.itemsize + offset)
+        for i in range(count):
+            term = _minus(a[i], s0) * pull[i]
+            product += term if pull[i] != 0 else 0.0
+        zr[j] += product
+
+
+@_kernel("reassoc")
+def _sums(residual: Any, weights: Any) -> tuple[float, float]:
     total = squares = 0.0
-    for top in range(start, stop, height):
-        count, base = min(height, stop - top), np.uint64(top)
-        for i in range(count):
-            residual[i] = (y[top - start + i] if len(y) else 0.0) - level
-        for j in range(x.shape[1]):
-            shift, slope = cx[j], slopes[j]
-            for i in range(count):
-                residual[i] -= _minus(x[base + np.uint64(i), j], shift) * slope
-        for i in range(count):
-            weight = w[top + i] if len(w) else 1.0
-            plain = residual[i] if weight != 0 else 0.0
-            residual[i] = weight * plain
-            total += residual[i]
-            squares += residual[i] * plain
-        for j in range(x.shape[1]):
-            shift, product = cx[j], 0.0
-            for i in range(count):
-                term = _minus(x[base + np.uint64(i), j], shift) * residual[i]
-                product += term if residual[i] != 0 else 0.0
-            zr[j] += product
+    for i in range(len(residual)):
+        weight = weights[i] if len(weights) else 1.0
+        value = residual[i] if weight != 0 else 0.0
+        total += weight * value
+        squares += weight * value * value
     return total, squares
 
 
 @_kernel()
 def gradient(
-    X: Any, Y: Any, weights: Any, x_shift: Any, y_shift: Any, constant: float,
-    first: int, start: int, stop: int, theta: Any, out: Any,
+    X: Any, strides: tuple[int, int, int], Y: Any, weights: Any, x_shift: Any, y_shift: Any,
+    constant: float, first: int, start: int, stop: int, theta: Any, out: Any,
 ) -> None:  # fmt: skip
-    """Write Zᵀr, then rᵀr, over rows start:stop into `out` (members, k, q + 1).
+    """Add Zᵀr, then rᵀr, over rows start:stop to `out` (members, k, q + 1).
 
-    `theta` is (members, k, q). Y without columns stands for zeros.
+    `theta` is (members, k, q). Y without columns stands for zeros. X's rows or columns are dense.
     """
-    p, count = X.shape[2], stop - start
-    y = np.empty(count if Y.shape[2] else 0)
+    p, (member_step, row_step, column_step) = x_shift.shape[1], strides
+    height = max(64, min(2048, 2**15 // p // 8 * 8))
+    buffer = np.empty(height)
     for member in range(out.shape[0]):
         at = first + member
-        x, w = X[min(at, len(X) - 1)], weights[min(at, len(weights) - 1)]
-        cx, cy = x_shift[min(at, len(x_shift) - 1)], y_shift[min(at, len(y_shift) - 1)]
-        for target in range(out.shape[1]):
-            for i in range(len(y)):
-                y[i] = Y[min(at, len(Y) - 1), start + i, target] - cy[target]
-            coefficients, result = theta[min(at, len(theta) - 1), target], out[member, target]
-            arguments = (x, y, w, cx, constant * coefficients[0], coefficients[1:], start, stop)
-            if X.strides[2] <= X.strides[1] and p >= 8:
-                total, squares = _gradient_by_rows(*arguments, result[1:])
-            else:
-                total, squares = _gradient_by_columns(*arguments, result[1:])
-            result[0], result[1 + p] = constant * total, squares
+        y, shift = min(at, len(Y) - 1), x_shift[min(at, len(x_shift) - 1)]
+        for top in range(start, stop, height):
+            residual, place = buffer[: min(height, stop - top)], at * member_step + top * row_step
+            w = weights[min(at, len(weights) - 1), top : top + len(residual)]
+            for target in range(out.shape[1]):
+                coefficients, sums = theta[min(at, len(theta) - 1), target], out[member, target]
+                level, origin = (
+                    constant * coefficients[0],
+                    y_shift[min(at, len(y_shift) - 1), min(target, y_shift.shape[1] - 1)],
+                )
+                for i in range(len(residual)):
+                    value = Y[y, np.uint64(top + i), target] - origin if Y.shape[2] else 0.0
+                    residual[i] = value - level
+                rest = (shift, coefficients[1:], residual, w, sums[1:])
+                if column_step == X.itemsize and (p > 1 or row_step != X.itemsize):
+                    _gradient_by_rows(X, place, row_step, *rest)
+                else:
+                    _gradient_by_columns(X, place, column_step, *rest)
+                total, squares = _sums(residual, w)
+                sums[0] += constant * total
+                sums[1 + p] += squares
+
+
+@_kernel("contract")
+def scatter_rows(values: Any, targets: Any, factors: Any, out: Any) -> None:
+    for row in range(len(values)):
+        for copy in range(targets.shape[1]):
+            target, factor = np.uint64(targets[row, copy]), factors[row, copy]
+            for c in range(values.shape[1]):
+                out[target, c] += factor * values[row, c]

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import importlib.util
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -20,6 +21,7 @@ USE_SIZE = 2**14
 _KERNELS = "linreg.backends.cpu_kernels"
 _TASK_SIZE = 2**20
 _TASK_ROWS = 2**16  # bounds the length of a running sum, and so its rounding error
+_CORES = os.cpu_count() or 1
 _NO_WEIGHTS = np.empty((1, 0))
 
 
@@ -31,6 +33,8 @@ def _has_numba() -> bool:
 def applies(rows: Rows, frame: Frame) -> bool:
     X = rows.X
     if X.size < USE_SIZE or frame.units is not None or X.dtype not in (np.float32, np.float64):
+        return False
+    if not X.flags.aligned:
         return False
     return _KERNELS in sys.modules or (X.size >= LOAD_SIZE and _has_numba())
 
@@ -55,11 +59,35 @@ def gram(rows: Rows, frame: Frame, *, single: bool) -> Array:
 
     def run(first: int, count: int, start: int, stop: int) -> Array:
         out = np.empty((width, width, count))
-        tile, total = _aligned((tile_rows(rows), padded), dtype), _aligned((padded, padded), float)
+        tile, total = (
+            _aligned((tile_rows(rows) + 1, padded), dtype),
+            _aligned((padded, padded), float),
+        )
         kernels.gram(*data, first, start, stop, tile, total, out)
         return out.transpose(2, 0, 1)
 
-    return _spread(run, rows, member_count(data), least_rows=8 * width)
+    return _spread(
+        run, rows, member_count((rows, frame)) if rows.batched else 1, least_rows=4 * width
+    )
+
+
+def inverse_root(matrices: Array) -> Array | None:
+    """For a batch that `gram` has laid out with its members adjacent, else None."""
+    if _KERNELS not in sys.modules or matrices.strides[0] != matrices.itemsize:
+        return None
+    root = np.zeros((*matrices.shape[1:], len(matrices)))
+    given = np.ascontiguousarray(matrices.transpose(1, 2, 0))
+    importlib.import_module(_KERNELS).inverse_root(_read_only(given), root)
+    return root.transpose(2, 0, 1)
+
+
+def scatter_rows(values: Array, targets: Array, factors: Array, size: int) -> Array | None:
+    if _KERNELS not in sys.modules or values.ndim != 2 or values.size < USE_SIZE:
+        return None
+    out = np.zeros((size, values.shape[1]))
+    arguments = (_read_only(np.ascontiguousarray(a)) for a in (values, targets, factors))
+    importlib.import_module(_KERNELS).scatter_rows(*arguments, out)
+    return out
 
 
 def gradient(rows: Rows, frame: Frame, theta: Array) -> Gradient:
@@ -72,13 +100,16 @@ def gradient(rows: Rows, frame: Frame, theta: Array) -> Gradient:
         kernels.gradient(*data, first, start, stop, by_target, out)
         return out
 
-    sums = _spread(run, rows, member_count((*data, by_target)), least_rows=1).mT
+    members = member_count((rows, frame, theta)) if rows.batched else 1
+    sums = _spread(run, rows, members, least_rows=1).mT
     return Gradient(sums[..., :q, :], sums[..., q:, :])
 
 
 def _spread(run: Callable[..., Array], rows: Rows, members: int, least_rows: int) -> Array:
     """Sum `run(first, count, start, stop)` over tasks of whole members, or of rows of one."""
-    height = min(_TASK_ROWS, max(_TASK_SIZE // rows.width, least_rows, rows.n // 16))
+    # Several tasks a core even out the load, unless each has a large matrix to fill and merge.
+    tasks = _CORES * (4 if least_rows < 1024 else 1)
+    height = min(_TASK_ROWS, max(_TASK_SIZE // rows.width, least_rows, -(-rows.n // tasks)))
     pieces = -(-rows.n // height)
     height = -(-rows.n // (pieces + pieces % 2 * (pieces > 1)))  # an even count shares out better
     group = max(1, _TASK_SIZE // (rows.width * rows.n))
@@ -96,13 +127,15 @@ def _spread(run: Callable[..., Array], rows: Rows, members: int, least_rows: int
 
 
 def _arguments(rows: Rows, frame: Frame) -> tuple[Any, ...]:
-    """Only X's dtype and layout vary, since each combination is compiled anew."""
+    """Only X's dtype varies, since each combination of types is compiled anew."""
+    X = rows.X if rows.batched else rows.X[None]
 
     def plain(array: Array, *shape: int) -> Array:
         return _read_only(np.ascontiguousarray(array, np.float64).reshape(-1, *shape))
 
     return (
-        _read_only(rows.X if rows.batched else rows.X[None]),
+        _read_only(X[:1, 0, 0]),
+        (X.strides[0] * (len(X) > 1), *X.strides[1:]),
         _read_only(np.empty((1, 0, 0))) if rows.Y is None else plain(rows.Y, rows.n, rows.k),
         _read_only(_NO_WEIGHTS) if rows.weights is None else plain(rows.weights, rows.n),
         plain(frame.x_shift, rows.p),

@@ -73,10 +73,32 @@ class NumpyBackend(Backend):
     def column_maxima(self, matrix: Array) -> Array:
         return np.maximum.reduce(matrix, -2, keepdims=True)
 
+    def column_squares(self, matrix: Array) -> Array:
+        if matrix.ndim == 2 and matrix.size < 1000:
+            return np.vecdot(matrix, matrix, axis=0)[None]
+        return np.einsum("...ij,...ij->...j", matrix, matrix)[..., None, :]
+
+    def all_of(self, mask: Array) -> Array:
+        return np.logical_and.reduce(mask, (-2, -1), keepdims=True)
+
     def matmul(self, left: Array, right: Array) -> Array:
-        if left.ndim == 3 and left.shape[0] > _TINY and left.strides[0] == left.itemsize:
-            return np.einsum("...ij,...jk->...ik", left, right)
-        return left @ right
+        if left.ndim == 2 or left.shape[0] <= _TINY or left.strides[0] != left.itemsize:
+            return left @ right
+        if right.shape[-1] > 2:
+            return np.ascontiguousarray(left) @ np.ascontiguousarray(right)
+        # With the members adjacent in memory, each term is a few long vector operations.
+        product = left[..., :1] * right[..., :1, :]
+        for j in range(1, left.shape[-1]):
+            product += left[..., j : j + 1] * right[..., j : j + 1, :]
+        return product
+
+    def inverse_root(self, matrix: Array) -> Array:
+        if matrix.ndim == 2:
+            upper, failed = _lapack().dpotrf(matrix)
+            root = None if failed else _lapack().dtrtri(upper, overwrite_c=True)[0]
+        else:
+            root = cpu_launch.inverse_root(matrix) if matrix.shape[-1] <= 2 * _TINY else None
+        return super().inverse_root(matrix) if root is None else root
 
     def inverse_cholesky(self, matrix: Array) -> Array:
         if matrix.ndim == 3:
@@ -123,7 +145,7 @@ class NumpyBackend(Backend):
         return columns
 
     def _compiles_gram(self, rows: Rows, frame: Frame) -> bool:
-        return rows.k <= max(8, rows.p // 4) and rows.p <= 1500 and cpu_launch.applies(rows, frame)
+        return 0 < rows.k <= max(8, rows.p) and rows.p <= 2500 and cpu_launch.applies(rows, frame)
 
     def gram(self, rows: Rows, frame: Frame, *, single: bool = False) -> Gram:
         if not self._compiles_gram(rows, frame):
@@ -132,13 +154,19 @@ class NumpyBackend(Backend):
 
     def prefers_single(self, rows: Rows) -> bool:
         # The compiled kernel reads float32 and sums in float64 at little extra cost.
-        compiled = self._compiles_gram(rows, Frame(None, None, 1.0))
-        return super().prefers_single(rows) and (rows.p >= 200 or not compiled)
+        return super().prefers_single(rows) and (
+            rows.p >= 200 or not self._compiles_gram(rows, Frame(None, None, 1.0))
+        )
 
     def gradient(self, rows: Rows, frame: Frame, theta: Array) -> Gradient:
-        if theta.shape[-1] <= 3 and cpu_launch.applies(rows, frame):
+        dense = rows.X.itemsize in rows.X.strides[-2:]
+        if theta.shape[-1] <= 4 and dense and cpu_launch.applies(rows, frame):
             return cpu_launch.gradient(rows, frame, theta)
         return super().gradient(rows, frame, theta)
+
+    def anchor(self, rows: Rows) -> tuple[Array, Array]:
+        x, y = super().anchor(rows)
+        return (np.asfortranarray(x), np.asfortranarray(y)) if rows.batched else (x, y)
 
     def expect(self, rows: Rows, passes: int) -> None:
         cpu_launch.expect(np.size(rows.X) * max(1, passes // 16))
@@ -150,6 +178,8 @@ class NumpyBackend(Backend):
         )
 
     def scatter_rows(self, values: Array, targets: Array, factors: Array, size: int) -> Array:
+        if (scattered := cpu_launch.scatter_rows(values, targets, factors, size)) is not None:
+            return scattered
         from scipy.sparse import csc_array
 
         count, each = targets.shape

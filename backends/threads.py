@@ -1,10 +1,11 @@
 """Run tasks on as many threads as the user allows BLAS, while BLAS itself keeps to one."""
 
+import collections
 import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -73,22 +74,52 @@ def serial_blas() -> Iterator[int]:
         _serial_blas.release(holder)
 
 
-def _start_worker() -> None:
-    _this_thread.is_worker = True
-    np.seterr(all="ignore")
-
-
 def run(
     function: Callable[[Task], Result],
     tasks: Sequence[Task],
     collect: Callable[[Iterator[Result]], Result],
 ) -> Result:
     """`collect(map(function, tasks))`. A task that calls this again runs its own tasks in turn."""
-    if len(tasks) < 2 or getattr(_this_thread, "is_worker", False):
+    if len(tasks) < 2 or getattr(_this_thread, "in_task", False):
         return collect(map(function, tasks))
     with serial_blas() as allowed:
-        pool = ThreadPoolExecutor(min(allowed, len(tasks)), initializer=_start_worker)
+        results = _shared_out(function, tasks, min(allowed, len(tasks)) - 1)
+        with contextlib.closing(results):
+            return collect(results)
+
+
+def _shared_out(
+    function: Callable[[Task], Result], tasks: Sequence[Task], helpers: int
+) -> Generator[Result, None, None]:
+    """The results in order. The calling thread works too, which halves a pool's overhead."""
+    waiting, done = collections.deque(enumerate(tasks)), dict[int, Result]()
+
+    def take_one() -> bool:
         try:
-            return collect(pool.map(function, tasks))
+            place, task = waiting.popleft()
+        except IndexError:
+            return False
+        try:
+            _this_thread.in_task = True
+            done[place] = function(task)
         finally:
-            pool.shutdown(cancel_futures=True)
+            _this_thread.in_task = False
+        return True
+
+    def help_out() -> None:
+        with np.errstate(all="ignore"):
+            while take_one():
+                pass
+
+    with ThreadPoolExecutor(max(helpers, 1)) as pool:
+        try:
+            jobs = [pool.submit(help_out) for _ in range(helpers)]
+            for place in range(len(tasks)):
+                while place not in done and take_one():
+                    pass
+                if place not in done:
+                    for job in jobs:
+                        job.result()
+                yield done.pop(place)
+        finally:
+            waiting.clear()

@@ -204,7 +204,8 @@ def _iterate(
         request = driver.Request(rate, begin, max_iter, options.history, options.progress)
 
         def run(problem: Problem) -> Solution:
-            runs.append(driver.solve(backend, solver, problem, request))
+            with ladder.threads_for(backend, problem):
+                runs.append(driver.solve(backend, solver, problem, request))
             return runs[-1].solution
 
         posed = for_group(backend, problem, part, batch)

@@ -5,8 +5,10 @@ Higham, Accuracy and Stability of Numerical Algorithms, chapter 20.
 
 from linreg.backends import Array, Backend, Frame
 from linreg.direct.factor import (
+    NARROW,
     Factor,
     assess,
+    assess_narrow,
     clear_of_noise,
     contracts,
     input_noise,
@@ -27,20 +29,21 @@ def factor_gram(
     backend: Backend, problem: Problem, frame: Frame, zz: Array, roundoff: float
 ) -> tuple[Factor, Array]:
     """The factor, and whether it can be trusted. Columns of zeros get a coefficient of zero."""
-    xp, eye = backend.xp, backend.eye(zz.shape[-1])
-    squares = backend.diagonal(zz)
+    xp, order, squares, sums = backend.xp, zz.shape[-1], backend.diagonal(zz), zz[..., :1]
     penalty = framed_penalty(backend, problem, frame)
-    hessian = zz if penalty is None else zz + eye * penalty
-    live = backend.double(backend.diagonal(hessian) != 0)
-    root = backend.inverse_cholesky(hessian + eye * (1 - live)) * live
-
-    means = zz[..., :1] / (zz[..., :1, :1] + TINY)
-    norms, spreads = xp.sqrt(squares), xp.sqrt(xp.abs(squares - means * zz[..., :1]))
-    factor = assess(backend, root, norms, spreads, backend.column_sums(live[..., 1:, :]), roundoff)
-    centred = hessian[..., 1:, 1:] - means[..., 1:, :] * zz[..., :1, 1:]
-    noise = input_noise(backend, problem, frame, norms)
-    trusted = contracts(factor) & clear_of_noise(backend, factor, noise)
-    return with_condition(backend, factor, centred), trusted
+    hessian = zz if penalty is None else zz + backend.eye(order) * penalty
+    root = backend.inverse_root(hessian)
+    live = squares if penalty is None else squares + penalty
+    rank = backend.column_sums(xp.sign(live[..., 1:, :]))
+    means = sums / (zz[..., :1, :1] + TINY)
+    centred = xp.abs(squares - means * sums)
+    if order <= NARROW:
+        factor = assess_narrow(backend, root, squares, centred, rank, roundoff)
+    else:
+        factor = assess(backend, root, xp.sqrt(squares), xp.sqrt(centred), rank, roundoff)
+        factor = with_condition(backend, factor, (hessian - means * sums.mT)[..., 1:, 1:])
+    noise = input_noise(backend, problem, frame, factor.norms)
+    return factor, contracts(factor) & clear_of_noise(backend, factor, noise)
 
 
 def in_range(
@@ -51,14 +54,11 @@ def in_range(
     A column counts as empty only if its `products` with one of ordinary size vanish too.
     """
     if single:
-        columns, targets = squares[..., 1:, :] > 1e-20, yy > 1e-20
+        squares = squares[..., 1:, :]
+        columns, targets = squares > 1e-20, yy > 1e-20
     else:
         columns, targets = (squares > 1e-200) | (products == squares), yy > 1e-40
-    return backend.xp.all(
-        columns & targets & (squares[..., -columns.shape[-2] :, :] + yy < 1e200),
-        axis=(-2, -1),
-        keepdims=True,
-    )
+    return backend.all_of(columns & targets & (squares + yy < 1e200))
 
 
 def solve_error(backend: Backend, factor: Factor, theta: Array, y_norms: Array) -> Array:

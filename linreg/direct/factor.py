@@ -11,6 +11,8 @@ import numpy as np
 from linreg.backends import Array, Backend, Frame
 from linreg.problem import ROUNDOFF, TINY, Problem, column_units
 
+NARROW = 16
+"""Up to this order, the diagonal of H⁻¹ gives bounds that are sharp enough, at far less cost."""
 _EXACT_ORDER = 200
 _PROBES = 32
 
@@ -19,6 +21,7 @@ class Factor(NamedTuple):
     root: Array  # P, (..., q, m)
     norms: Array  # (..., q, 1), of Z's columns
     spreads: Array  # (..., q, 1), the same after centring: they standardise θ
+    variances: Array  # (..., q, 1), the diagonal of H⁻¹
     sensitivity: Array  # (..., 1, 1), how far a unit change in Zᵀr moves a standardised coefficient
     inflation: Array  # (..., 1, 1), the Frobenius norm of H⁻¹ for columns of unit norm
     rank: Array
@@ -37,7 +40,7 @@ def _outer(backend: Backend, matrix: Array) -> Array:
     """matrix·matrixᵀ, or for a large one a narrow matrix with about the same row norms."""
     if matrix.shape[-2] <= _EXACT_ORDER:
         return backend.matmul(matrix, matrix.mT)
-    return matrix @ (matrix.mT @ _probes(backend, matrix.shape[-2]))
+    return matrix @ (_probes(backend, matrix.shape[-2]).mT @ matrix).mT
 
 
 def assess(
@@ -45,10 +48,27 @@ def assess(
 ) -> Factor:
     """Complete a factor with its error bounds."""
     xp, inverse = backend.xp, _outer(backend, root * norms)
-    row_squares = backend.column_sums((inverse * inverse).mT).mT
+    row_squares = backend.column_squares(inverse.mT).mT
     sensitivity = backend.column_maxima(xp.sqrt(row_squares) * spreads / (norms + TINY))
     inflation = xp.sqrt(backend.column_sums(row_squares))
-    return Factor(root, norms, spreads, sensitivity, inflation, rank, xp.nan, roundoff)
+    variances = backend.column_squares(root.mT).mT
+    return Factor(root, norms, spreads, variances, sensitivity, inflation, rank, xp.nan, roundoff)
+
+
+def assess_narrow(
+    backend: Backend, root: Array, squares: Array, centred: Array, rank: Array, roundoff: float
+) -> Factor:
+    """`assess`, from the squared norms and spreads. Entry (i, j) of H⁻¹ is at most √(vᵢ·vⱼ)."""
+    xp, variances = backend.xp, backend.column_squares(root.mT).mT
+    inflation, factors = backend.column_sums(variances * squares), variances * centred
+    sensitivity = xp.sqrt(backend.column_maxima(factors) * inflation)
+    # Σ (VIF − 1) is about the largest eigenvalue of the inverse correlation matrix, less 1.
+    excess = xp.maximum(backend.column_sums(factors) - rank, 0.0)
+    condition = xp.sqrt((1 + excess) * (1 + xp.minimum(excess, 1.0)))
+    norms, spreads = xp.sqrt(squares), xp.sqrt(centred)
+    return Factor(
+        root, norms, spreads, variances, sensitivity, inflation, rank, condition, roundoff
+    )
 
 
 def largest_eigenvalue(backend: Backend, matrix: Array) -> Array:
@@ -68,7 +88,7 @@ def with_condition(backend: Backend, factor: Factor, centred: Array) -> Factor:
 
 
 def sum_of_squares(backend: Backend, matrix: Array) -> Array:
-    return backend.column_sums(backend.column_sums(matrix * matrix).mT)
+    return backend.column_sums(backend.column_squares(matrix).mT)
 
 
 def newton_step(backend: Backend, factor: Factor, descent: Array) -> Array:
@@ -97,12 +117,12 @@ def input_noise(backend: Backend, problem: Problem, frame: Frame, norms: Array) 
 
 def clear_of_noise(backend: Backend, factor: Factor, noise: Array) -> Array:
     """Whether no change of the columns within `noise` can make them dependent."""
-    total = sum_of_squares(backend, factor.root[..., 1:, :] * noise)
+    total = backend.column_sums(factor.variances[..., 1:, :] * noise * noise)
     return total < (1 + noise.shape[-2] ** 0.5) ** -2
 
 
 def length(backend: Backend, columns: Array) -> Array:
-    return backend.xp.sqrt(backend.column_sums(columns * columns))
+    return backend.xp.sqrt(backend.column_squares(columns))
 
 
 def peak(backend: Backend, spreads: Array, theta: Array) -> Array:

@@ -7,7 +7,8 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
 
 from linreg.backends import Array, Backend, Frame, Gram, compiled
 from linreg.direct import dual
@@ -56,6 +57,14 @@ def is_wide(problem: Problem) -> bool:
     return problem.rows.p >= problem.rows.n
 
 
+def threads_for(backend: Backend, problem: Problem) -> AbstractContextManager[Any]:
+    """Where the passes are the work, the algebra between them must not compete for cores."""
+    n, p = problem.rows.X.shape[-2:]
+    return (
+        backend.small_algebra() if p < min(n, _THREADED_ORDER) and n * p > SMALL else nullcontext()
+    )
+
+
 def solve(
     backend: Backend, problem: Problem, method: str = "auto", summary: Summary | None = None
 ) -> Solution:
@@ -63,9 +72,7 @@ def solve(
     if backend.is_traced(problem):
         return _climb_compiled(backend, problem, summary, method=method)
     if not rows.batched:
-        if rows.p > _THREADED_ORDER or rows.n * rows.p < SMALL or is_wide(problem):
-            return _climb(backend, method, problem, summary)
-        with backend.small_algebra():
+        with threads_for(backend, problem):
             return _climb(backend, method, problem, summary)
     order = min(rows.n, rows.p) + 1
     size = min(
@@ -127,7 +134,7 @@ def _first_draft(
     error = xp.where(trusted, solve_error(backend, factor, theta, draft.y_norms), xp.inf)
     theta = in_user_units(backend, frame, theta)
     polished = problem.rows.n * problem.rows.p <= _POLISHED and not problem.rows.batched
-    solution = conclude(backend, draft, theta, error, problem.tol.aim / (500 if polished else 1))
+    solution = conclude(backend, draft, theta, error, problem.tol.aim / (200 if polished else 1))
     return solution, draft, trusted & (solution.status != 0)
 
 

@@ -40,7 +40,9 @@ def _block_triangle(backend: Backend, block: Rows, frame: Frame) -> Array:
 def triangle(backend: Backend, rows: Rows, frame: Frame) -> Array:
     """The R of √weights · [Z, Y]."""
     merge = functools.partial(stack_triangles, backend)
-    return backend.fold(_block_triangle, rows, frame, merge=merge)
+    return backend.fold(
+        _block_triangle, rows, frame, merge=merge, least_rows=min(12 * rows.width, 4096)
+    )
 
 
 def penalty_roots(backend: Backend, problem: Problem, frame: Frame, like: Array) -> Array:

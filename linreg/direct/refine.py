@@ -28,6 +28,7 @@ from linreg.status import Status
 SMALL = 100_000
 """A problem of up to this many entries that needs refining gets doubled precision at once."""
 _MAX_CORRECTIONS = 30
+_INACCURATE = float(Status.INACCURATE)
 
 
 class Draft(NamedTuple):
@@ -46,7 +47,7 @@ def conclude(backend: Backend, draft: Draft, theta: Array, error: Array, bound: 
     """The record of `theta`, which is in the user's units."""
     factor = draft.factor
     error = error + factor.unseen
-    status = backend.double(~(error <= bound)) * float(Status.INACCURATE)
+    status = _INACCURATE - _INACCURATE * backend.double(error <= bound)
     solution = Solution(theta, status, error, factor.rank, factor.condition, *draft[-3:])
     return spread_over_batch(backend, solution)
 

@@ -83,10 +83,6 @@ def solve(backend: Backend, solver: Solver, problem: Problem, request: Request) 
     rule = copy.copy(solver)
     object.__setattr__(rule, "learning_rate", None)
 
-    if plan.setup.gram is None:
-        backend.expect(
-            problem.rows, min(request.max_iter, 20) if problem.tol.aim else request.max_iter
-        )
     interval = solver.check_every if judged else _UNJUDGED_INTERVAL
     run, pieces = _begin(backend, plan, request.start, solver=rule), []
     traced = backend.is_traced(run)

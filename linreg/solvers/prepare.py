@@ -110,6 +110,8 @@ def prepare(
         needed = 96 * rows.p * (rows.p if explicit else min(rows.n, 4 * rows.p))
         memory.require(backend, needed, f"{solver.name} in {form} form", 'Use solver="cg".')
 
+    if form == "data":
+        backend.expect(rows, min(max_iter, 20) if problem.tol.aim else max_iter)
     frame, columns, gram, valid = _first_pass(backend, problem, None, explicit=explicit)
     passes: Array = 1.0
     if backend.is_traced(valid) or not xp.all(valid):

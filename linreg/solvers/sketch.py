@@ -27,12 +27,12 @@ _RESTART = 10
 
 @dataclass(frozen=True)
 class Sketch(ConjugateGradient):
-    rows_per_feature: int = 40
+    rows_per_feature: int = 24
     seed: int = 0
 
     name = "sketch"
     max_iter = 200
-    check_every = 4
+    check_every = 5
     forms = ("data",)
     preconditioned = True
 
@@ -77,6 +77,4 @@ def _sketch_block(backend: Backend, block: Rows, frame: Frame, band: int) -> Arr
 @compiled
 def _sketched_triangle(backend: Backend, rows: Rows, frame: Frame, *, band: int) -> Array:
     sketch = functools.partial(_sketch_block, band=band)
-    return square_triangle(
-        backend, backend.fold(sketch, rows, frame, least_rows=2 * band * _COPIES)
-    )
+    return square_triangle(backend, backend.fold(sketch, rows, frame, least_rows=band * _COPIES))
