@@ -285,3 +285,18 @@ def scatter_rows(values: Any, targets: Any, factors: Any, out: Any) -> None:
             target, factor = np.uint64(targets[row, copy]), factors[row, copy]
             for c in range(values.shape[1]):
                 out[target, c] += factor * values[row, c]
+
+
+@_kernel("contract")
+def sparse_gradient(
+    values: Any, columns: Any, starts: Any, slopes: Any, residual: Any, weights: Any, zr: Any
+) -> None:
+    """`_gradient_by_rows` for rows of a CSR matrix, which begin at `starts`."""
+    for row in range(len(residual)):
+        begin, end, fitted = np.uint64(starts[row]), np.uint64(starts[row + 1]), 0.0
+        for entry in range(begin, end):
+            fitted += values[entry] * slopes[np.uint64(columns[entry])]
+        residual[row] -= fitted
+        pull = residual[row] * weights[row] if len(weights) else residual[row]
+        for entry in range(begin, end):
+            zr[np.uint64(columns[entry])] += values[entry] * pull

@@ -105,6 +105,25 @@ def gradient(rows: Rows, frame: Frame, theta: Array) -> Gradient:
     return Gradient(sums[..., :q, :], sums[..., q:, :])
 
 
+def sparse_gradient(X: Any, slopes: Array, residual: Array, weights: Array) -> Array | None:
+    """Take X·slopes from `residual` (n, 1), and return Xᵀ·weights·residual, in one read of X."""
+    if _KERNELS not in sys.modules or X.nnz < USE_SIZE or slopes.shape[1] > 1:
+        return None
+    kernel, n = importlib.import_module(_KERNELS).sparse_gradient, X.shape[0]
+    values, columns, slopes = map(
+        _read_only, (X.data, X.indices, np.ascontiguousarray(slopes[:, 0]))
+    )
+    height = -(-n // min(2 * _CORES, 1 + X.nnz // (_TASK_SIZE + X.shape[1])))
+
+    def run(top: int) -> Array:
+        zr, part = np.zeros(X.shape[1]), slice(top, top + height)
+        own = _read_only(_NO_WEIGHTS[0] if weights is None else weights[part, 0])
+        kernel(values, columns, _read_only(X.indptr[top:]), slopes, residual[part, 0], own, zr)
+        return zr[:, None]
+
+    return threads.run(run, range(0, n, height), functools.partial(merge_pairwise, np.add))
+
+
 def _spread(run: Callable[..., Array], rows: Rows, members: int, least_rows: int) -> Array:
     """Sum `run(first, count, start, stop)` over tasks of whole members, or of rows of one."""
     # Several tasks a core even out the load, unless each has a large matrix to fill and merge.

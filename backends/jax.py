@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -13,7 +13,7 @@ from jax import lax
 from linreg.backends import jax_sealed, threads
 from linreg.backends.base import Backend, Function
 from linreg.backends.rows import Rows
-from linreg.backends.trees import Array, T, add, leaves, member_count, tree_map
+from linreg.backends.trees import Array, T, add, leaves, map_unshared, member_count, tree_map
 
 _UNROLLED_ORDER = 10
 """A batch of matrices up to this order is factored in fused elementwise operations."""
@@ -33,11 +33,26 @@ def _any_member(mask: Array) -> Array:
 _any_member.def_vmap(lambda _size, _batched, mask: (_any_member(mask), False))
 
 
+def _is_sharded(array: Array) -> bool:
+    return len(array.sharding.device_set) > 1
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _members(tree: Any, first: Any, size: int) -> Any:
+    return map_unshared(lambda array: lax.dynamic_slice_in_dim(array, first, size), tree)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _concatenate(parts: list[Any], overlap: int) -> Any:
+    return tree_map(lambda *arrays: jnp.concat([*arrays[:-1], arrays[-1][overlap:]]), *parts)
+
+
 class JaxBackend(Backend):
     def __init__(self) -> None:
         super().__init__("jax", jnp)
         self.on_gpu = jax.default_backend() != "cpu"
         self.block_bytes = 2**27 if self.on_gpu else 2**21
+        self.batch_bytes = 2**29 if self.on_gpu else 2**19
 
     def to_device(self, array: Any) -> Array:
         if not isinstance(array, jax.Array):
@@ -98,7 +113,24 @@ class JaxBackend(Backend):
         return super().cond(predicate, if_true, if_false)
 
     def map_members(self, function: Callable[..., T], arguments: Any, size: int) -> T:
-        return function(*arguments)
+        """Parts have one shape, and so one compiled program: the last overlaps the one before."""
+        count, size = member_count(arguments), max(1, size)
+        arrays = [leaf for leaf in leaves(arguments) if isinstance(leaf, jax.Array)]
+        if count <= 2 * size or self.is_traced(arguments) or any(map(_is_sharded, arrays)):
+            return function(*arguments)
+
+        def run(first: int) -> T:
+            with self.numerics():
+                return function(*_members(arguments, min(first, count - size), size))
+
+        def concatenate(parts: Iterator[T]) -> T:
+            return _concatenate(list(parts), -count % size)  # type: ignore[no-any-return]
+
+        firsts = range(0, count, size)
+        # XLA runs operations on tiny matrices on one core.
+        return (
+            concatenate(map(run, firsts)) if self.on_gpu else threads.run(run, firsts, concatenate)
+        )
 
     def revise(self, needed: Array, current: T, function: Callable[..., T], *arguments: Any) -> T:
         """All members are computed if any is needed, since a subset's shape would recompile."""
@@ -155,7 +187,11 @@ class JaxBackend(Backend):
         least_rows: int = 1,
     ) -> T:
         members = member_count((rows, arguments)) if rows.batched else 1
-        height = max(self.block_rows(rows) // members, min(4 * rows.width, 2048), least_rows)
+        height = max(
+            self.block_rows(rows) * min(members, 8) // members,
+            min(4 * rows.width, 2048),
+            least_rows,
+        )
         count = (rows.n - 1) // height
         if count == 0:
             return function(self, rows, *arguments)

@@ -145,7 +145,7 @@ class NumpyBackend(Backend):
         return columns
 
     def _compiles_gram(self, rows: Rows, frame: Frame) -> bool:
-        return 0 < rows.k <= max(8, rows.p) and rows.p <= 2500 and cpu_launch.applies(rows, frame)
+        return cpu_launch.applies(rows, frame) and 0 < rows.k <= max(8, rows.p) <= 2500
 
     def gram(self, rows: Rows, frame: Frame, *, single: bool = False) -> Gram:
         if not self._compiles_gram(rows, frame):

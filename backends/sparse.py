@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from linreg.backends import blocks
+from linreg.backends import blocks, cpu_launch
 from linreg.backends.base import Backend
 from linreg.backends.rows import Extents, Frame, Gradient, Gram, Rows
 from linreg.backends.trees import Array, T
@@ -70,8 +70,12 @@ class SparsePasses(Backend):
         return other
 
     def _full_columns(self, X: Array) -> Array:
-        counts = self._with_values(X, self.xp.ones(X.nnz)).T @ self.xp.ones(X.shape[0])
-        return counts == X.shape[0]
+        xp = self.xp
+        if not self.on_gpu:  # a look at the first rows usually shows that there is none
+            head = min(8, X.shape[0])
+            if np.bincount(X.indices[: X.indptr[head]], minlength=1).max() < head:
+                return np.zeros(X.shape[1], bool)
+        return self._with_values(X, xp.ones(X.nnz)).T @ xp.ones(X.shape[0]) == X.shape[0]
 
     def _row_of_entries(self, X: Array) -> Array:
         return self.xp.searchsorted(X.indptr, self.arange(X.nnz), side="right") - 1
@@ -146,11 +150,17 @@ class SparsePasses(Backend):
 
     def gradient(self, rows: Rows, frame: Frame, theta: Array) -> Gradient:
         (X, Y, weights, _), rest = self._framed(rows, frame)
-        residual = rest @ theta[1:] - frame.constant * theta[:1] - X @ theta[1:]
-        residual = residual if Y is None else residual + Y
+        level = rest @ theta[1:] - frame.constant * theta[:1]
+        residual = level + (self.zeros((rows.n, 1)) if Y is None else Y)
+        slopes = (
+            None if self.on_gpu else cpu_launch.sparse_gradient(X, theta[1:], residual, weights)
+        )
+        if slopes is None:
+            residual = residual - X @ theta[1:]
         weighted = residual if weights is None else residual * weights
         total = self.column_sums(weighted)
-        zr = self.xp.concat([frame.constant * total, X.T @ weighted - rest.mT * total])
+        slopes = X.T @ weighted if slopes is None else slopes
+        zr = self.xp.concat([frame.constant * total, slopes - rest.mT * total])
         return Gradient(zr, self.column_sums(weighted * residual))
 
     def extents(self, rows: Rows, frame: Frame) -> Extents:

@@ -26,7 +26,7 @@ def iteration_budget(data: Data) -> float:
 def require_direct_memory(data: Data, batch: Shape) -> None:
     backend, (n, p), k = data.backend, data.X.shape[-2:], data.Y.shape[-1]
     members = math.prod(batch)
-    at_once = members if backend.name == "jax" else 1
+    at_once = members if backend.is_traced(data.X) else 1
     needed = 8 * (at_once * (8 * min(n, p) + 4 * k) + 2 * members * k) * p
     if needed > memory.UNCHECKED:
         memory.require(

@@ -33,7 +33,7 @@ from linreg.problem import (
 from linreg.status import Status
 
 NAMES = ("auto", *METHODS)
-_THREADED_ORDER = 500
+_THREADED_ORDER = 1500
 """From this many features, the q × q algebra gains by BLAS's threads."""
 _POLISHED = 256
 """Refining a problem of so few entries takes no time, so it is done well inside the tolerance.

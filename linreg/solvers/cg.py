@@ -30,6 +30,7 @@ class ConjugateGradient(Solver):
 
     name = "cg"
     max_iter = 20_000
+    check_every = 8
     needs_smoothness = False
 
     def __post_init__(self) -> None:
