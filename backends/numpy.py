@@ -75,7 +75,7 @@ class NumpyBackend(Backend):
 
     def column_squares(self, matrix: Array) -> Array:
         if matrix.ndim == 2 and matrix.size < 1000:
-            return np.vecdot(matrix, matrix, axis=0)[None]
+            return np.vecdot(matrix.T, matrix.T)[None]
         return np.einsum("...ij,...ij->...j", matrix, matrix)[..., None, :]
 
     def all_of(self, mask: Array) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from oracle import conditioned, fit_on, standardised_error
+from sklearn.datasets import load_diabetes
 
 import linreg
 from linreg import Status
@@ -116,6 +117,12 @@ def test_the_sketch_keeps_rows_that_alone_carry_a_column():
         assert_allclose(linreg.ols(Z, Z @ np.ones(31), solver=Sketch(seed=seed)).coef, 1, rtol=1e-4)
 
 
+@pytest.mark.parametrize("name", ["sgd", "adam", "svrg"])
+def test_minibatch_defaults_converge_on_noisy_correlated_data(name):
+    Z, y = load_diabetes(return_X_y=True, scaled=False)
+    assert standardised_error(linreg.ols(Z, y, solver=name).coef, linreg.ols(Z, y).coef, Z) < 1e-3
+
+
 def test_a_short_last_batch_counts_once():
     Z, y, theta = RNG.standard_normal((10, 2)), RNG.standard_normal(10), np.zeros(2)
     for rows in (slice(0, 4), slice(4, 8), slice(8, 10)):
@@ -127,8 +134,9 @@ def test_a_short_last_batch_counts_once():
 
 
 def test_seeds_schedules_and_averaging():
-    def error(**settings):
-        fit = linreg.ols(X, Y, solver=SGD(batch_size=8, **settings), tol=0, max_iter=60)
+    def error(average=False, **settings):
+        solver = SGD(batch_size=8, average=average, **settings)
+        fit = linreg.ols(X, Y, solver=solver, tol=0, max_iter=60)
         return standardised_error(fit.coef, linreg.ols(X, Y).coef, X)
 
     constant = error(schedule="constant")

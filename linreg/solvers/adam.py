@@ -6,26 +6,18 @@ Kingma and Ba, Adam: a method for stochastic optimization.
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from linreg.backends import Array, Rows
-from linreg.solvers.epochs import Pace, ScheduledSolver, Shuffle
+from linreg.backends import Array
 from linreg.solvers.objective import Objective
+from linreg.solvers.scheduled import ScheduledSolver
 
 _DEFAULT_RATE = 0.1
 """A step's length is about the rate, and standardised coefficients are about 1."""
 
 
-class Moments(NamedTuple):
-    theta: Array
-    mean: Array
+class Averages(NamedTuple):
+    gradient: Array
     square: Array
     steps: int
-
-
-class State(NamedTuple):
-    theta: Array
-    moments: Moments
-    pace: Pace
-    shuffle: Shuffle
 
 
 @dataclass(frozen=True)
@@ -42,25 +34,15 @@ class Adam(ScheduledSolver):
         if not (0 <= self.beta1 < 1 and 0 <= self.beta2 < 1 and self.epsilon > 0):
             raise ValueError(f"beta1 and beta2 must be in [0, 1) and epsilon positive: {self}.")
 
-    def init(self, objective: Objective, theta: Array) -> State:
-        zeros, pace = objective.xp.zeros_like(theta), self.first_pace(objective, theta)
-        return State(theta, Moments(theta, zeros, zeros, 0), pace, self.first_shuffle(objective))
+    def begin(self, objective: Objective, theta: Array) -> tuple[Array, Averages]:
+        zeros, given = objective.xp.zeros_like(theta), objective.learning_rate
+        return _DEFAULT_RATE if given is None else given, Averages(zeros, zeros, 0)
 
-    def step(self, objective: Objective, state: State) -> State:
-        given = objective.learning_rate
-        rate = (_DEFAULT_RATE if given is None else given) * state.pace.share
-
-        def update(now: Moments, batch: Rows, share: float) -> Moments:
-            gradient, count = objective.batch_gradient(now.theta, batch, share), now.steps + 1
-            mean = self.beta1 * now.mean + (1 - self.beta1) * gradient
-            square = self.beta2 * now.square + (1 - self.beta2) * gradient * gradient
-            size = objective.xp.sqrt(square / (1 - self.beta2**count)) + self.epsilon
-            theta = now.theta - rate * mean / (1 - self.beta1**count) / size
-            return Moments(theta, mean, square, count)
-
-        moments, shuffle = self.epoch(objective, state.shuffle, update, state.moments)
-        pace = self.next_pace(objective, state.pace, moments.theta, shuffle.epoch)
-        return State(moments.theta, moments, pace, shuffle)
-
-    def passes(self, objective: Objective) -> tuple[float, float]:
-        return 0, super().passes(objective)[1]
+    def direction(
+        self, objective: Objective, gradient: Array, memory: Averages
+    ) -> tuple[Array, Averages]:
+        steps = memory.steps + 1
+        mean = self.beta1 * memory.gradient + (1 - self.beta1) * gradient
+        square = self.beta2 * memory.square + (1 - self.beta2) * gradient * gradient
+        size = objective.xp.sqrt(square / (1 - self.beta2**steps)) + self.epsilon
+        return mean / (1 - self.beta1**steps) / size, Averages(mean, square, steps)

@@ -57,8 +57,8 @@ class ConjugateGradient(Solver):
         theta = state.theta - length * state.direction
         return State(theta, gradient, direction, size, state.first_size, state.steps + 1)
 
-    def passes(self, objective: Objective) -> tuple[float, float]:
-        return 1, 1
+    def passes(self, state: State, steps: int) -> float:
+        return 1 + steps
 
     def _scaled(self, objective: Objective, gradient: Array) -> Array:
         return objective.precondition(gradient) if self.preconditioned else gradient

@@ -226,8 +226,7 @@ def _conclude(backend: Backend, plan: Plan, run: _Run, *, solver: Solver) -> Sol
     theta = xp.where(status >= float(Status.DIVERGED), xp.nan, theta)
     passes = plan.passes + 0 * n_iter
     if setup.gram is None:
-        at_first, each = solver.passes(objective)
-        passes = passes + at_first + each * run.steps + run.checks
+        passes = passes + solver.passes(run.state, run.steps) + run.checks
     solution = Solution(theta, status, error, rank, condition, 0.0, n_iter, passes)
     return spread_over_batch(backend, solution)
 

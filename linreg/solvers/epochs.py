@@ -1,14 +1,14 @@
-"""What the minibatch solvers share: shuffling, batches and schedules. Their step is an epoch."""
+"""What the minibatch solvers share: seeded shuffling and batches. Their step is an epoch."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from linreg.backends import Array, Backend, Frame, Rows
 from linreg.backends.trees import T
-from linreg.options import require_choice, require_count
+from linreg.options import require_count
 from linreg.problem import TINY
 from linreg.solvers.objective import Coordinates, Objective
 from linreg.solvers.protocol import Solver
@@ -97,42 +97,3 @@ def _steepest_row(backend: Backend, block: Rows, frame: Frame, coordinates: Coor
     Z = backend.design(block, frame, backend.xp.float64)
     Z = (Z - Z[..., :1] * coordinates.centres.mT) * coordinates.scales.mT
     return backend.column_maxima(backend.column_sums((Z * Z).mT).mT)
-
-
-class Pace(NamedTuple):
-    """The share of the learning rate that is in force, and the loss that it last gave."""
-
-    share: Array
-    loss: Array
-
-
-@dataclass(frozen=True)
-class ScheduledSolver(MinibatchSolver):
-    """A solver whose noise dies down only as its learning rate does."""
-
-    schedule: str = "adaptive"
-    """"adaptive" slows down after an epoch that raised the loss, and speeds up again otherwise.
-    The others are "constant", "inverse" (1 / epoch) and "inverse_sqrt"."""
-
-    default_tol: ClassVar[dict[str, float]] = {"float32": 1e-3, "float64": 1e-3}
-    _POWERS: ClassVar[dict[str, float]] = {"constant": 0.0, "inverse": 1.0, "inverse_sqrt": 0.5}
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_choice(self.schedule, "schedule", ("adaptive", *self._POWERS))
-
-    def first_pace(self, objective: Objective, theta: Array) -> Pace:
-        ones = objective.xp.ones_like(theta[..., :1, :])
-        return Pace(ones, ones * objective.xp.inf)
-
-    def next_pace(self, objective: Objective, pace: Pace, theta: Array, epoch: int) -> Pace:
-        xp = objective.xp
-        if self.schedule != "adaptive":
-            share = (1.0 + epoch) ** -self._POWERS[self.schedule]
-            return pace._replace(share=xp.ones_like(pace.share) * share)
-        loss = objective.loss(theta)
-        share = xp.where(loss > pace.loss, pace.share * 0.7, xp.minimum(pace.share * 1.15, 1.0))
-        return Pace(share, loss)
-
-    def passes(self, objective: Objective) -> tuple[float, float]:
-        return 1, 1 + (self.schedule == "adaptive")

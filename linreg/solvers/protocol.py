@@ -56,9 +56,9 @@ class Solver(ABC):
     def step(self, objective: Objective, state: Any) -> Any:
         """The next state."""
 
-    def passes(self, objective: Objective) -> tuple[float, float]:
-        """How often `init` and `step` read all of X in data form."""
-        return 0, 1
+    def passes(self, state: Any, steps: int) -> float:
+        """How often `init` and these steps have read all of X, in data form."""
+        return steps
 
     def factor(self, backend: Backend, problem: Problem, frame: Frame) -> Factor:
         """For a `preconditioned` solver: the factor behind `objective.precondition`."""

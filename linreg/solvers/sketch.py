@@ -60,8 +60,8 @@ class Sketch(ConjugateGradient):
         )
         return super().step(objective, current)
 
-    def passes(self, objective: Objective) -> tuple[float, float]:
-        return 2, 1 + 1 / _RESTART
+    def passes(self, state: State, steps: int) -> float:
+        return 2 + steps + (steps - state.steps) // _RESTART
 
 
 def _sketch_block(backend: Backend, block: Rows, frame: Frame, band: int) -> Array:

@@ -36,5 +36,5 @@ class SVRG(MinibatchSolver):
         move, shuffle = self.epoch(objective, state.shuffle, update, still)
         return State(state.theta + move, state.rate, shuffle)
 
-    def passes(self, objective: Objective) -> tuple[float, float]:
-        return 1, 2
+    def passes(self, state: State, steps: int) -> float:
+        return 1 + 2 * steps
