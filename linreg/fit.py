@@ -84,7 +84,7 @@ class Fit:
         A frame's columns are matched by name. With `groups`, each row uses its own label's fit.
         """
         if isinstance(X, Iterator) and groups is None:
-            return map(self.predict, X)
+            return (self.predict(chunk[0] if isinstance(chunk, tuple) else chunk) for chunk in X)
         _, predicted = self._predict(X, groups)
         return predicted[..., 0] if self.one_target else predicted
 

@@ -194,9 +194,13 @@ def _iterate(
         learning_rate=() if rate is None else rate.shape[:-2],
         start=() if start is None else start.shape[:-2],
     )
-    problem = pose(data, batch, options, solver.default_tol[data.dtype])
+    problem = pose(data, batch, options, solver.tolerance(data.dtype))
     rate, start = flatten(backend, rate, batch), flatten(backend, start, batch)
-    max_iter = solver.max_iter if options.max_iter is None else int(options.max_iter)
+    max_iter = (
+        solver.step_limit(problem.rows.n)
+        if options.max_iter is None
+        else min(int(options.max_iter), 2**60)
+    )
     runs: list[driver.Outcome] = []
 
     def solve(part: Penalty) -> Solution:
@@ -218,7 +222,7 @@ def _iterate(
         history = join_histories(backend, parts, [run.history for run in runs], batch)
 
     def advice(status: Status) -> str | None:
-        return next((run for run in runs if run.ended_with(status)), runs[0]).advice(status)
+        return next(filter(None, (run.advice(status) for run in runs)), None)
 
     return report.deliver(
         data,

@@ -120,6 +120,18 @@ def aligned(X: Any, names: tuple[str, ...] | None) -> Any:
     return _wrap(X, "X")[:, [places[name] for name in names]].to_native()
 
 
+def by_feature(values: Any, names: tuple[str, ...] | None, name: str) -> Any:
+    """A pandas series that is labelled by feature, in the order of `names`. All else as it is."""
+    if names is None or not hasattr(values, "iloc") or values.ndim != 1:
+        return values
+    labels = [str(label) for label in values.index]
+    if sorted(labels) == sorted(names):
+        return values.iloc[[labels.index(feature) for feature in names]]
+    if any(isinstance(label, str) for label in values.index):
+        raise ValueError(f"{name} is labelled {labels[:10]}, but X has {list(names[:10])}.")
+    return values
+
+
 def require_same_index(**named: Any) -> None:
     """Rows are matched by position, which is a mistake if pandas' labels are in another order."""
     pandas = sys.modules.get("pandas")

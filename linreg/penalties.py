@@ -4,9 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from linreg import frames
 from linreg.arrays import option_array, real_array, require_non_negative
 from linreg.backends import Array
 from linreg.inputs import Data, Shape, broadcast_batch
+
+_COPIED_ENTRIES = 2**22
+"""A group's columns of Y are copied, so a large group is cut into pieces of about this size."""
 
 
 class Penalty(NamedTuple):
@@ -25,6 +29,7 @@ def read_factor(data: Data, penalty_factor: Any) -> Array:
     backend, p = data.backend, data.X.shape[-1]
     if penalty_factor is None:
         return backend.zeros((p, 1)) + 1
+    penalty_factor = frames.by_feature(penalty_factor, data.feature_names, "penalty_factor")
     require_non_negative(penalty_factor, "penalty_factor")
     factor = option_array(penalty_factor, "penalty_factor", backend)
     if factor.shape[-1:] != (p,):
@@ -71,4 +76,8 @@ def read(data: Data, alpha: Any, penalty_factor: Any) -> list[Penalty]:
         host = owner.to_host(given).reshape(-1, len(labels))
         labels = np.unique(host, axis=1, return_inverse=True)[1].ravel()
     groups = [np.flatnonzero(labels == label).tolist() for label in np.unique(labels)]
-    return [Penalty(penalty(targets[0]), targets) for targets in groups]
+    if len(groups) == 1:
+        return [Penalty(penalty(0))]
+    most = max(256, _COPIED_ENTRIES // data.X.shape[-2])
+    pieces = (group[at : at + most] for group in groups for at in range(0, len(group), most))
+    return [Penalty(penalty(targets[0]), targets) for targets in pieces]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from linreg import frames
 from linreg.arrays import option_array
 from linreg.backends import Array, Backend
 from linreg.fit import Fit, History
@@ -69,6 +70,7 @@ def read_start(data: Data, start: Any) -> Array:
     if start is None:
         return None
     backend, (p, k) = data.backend, (data.X.shape[-1], data.Y.shape[-1])
+    start = frames.by_feature(start, data.feature_names, "start")
     given = (start.coef, start.intercept) if isinstance(start, Fit) else (start, math.nan)
     coef, intercept = (option_array(part, "start", backend) for part in given)
     shape = tuple(coef.shape)

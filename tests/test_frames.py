@@ -82,3 +82,11 @@ def test_real_tables_as_they_come(data_dir):
     players = pd.read_csv(data_dir / "Hitters.csv")
     with pytest.raises(ValueError, match=r"y holds NaN in row 0"):
         linreg.ols(players[["Hits", "Years"]], players["Salary"])
+
+
+def test_a_series_of_penalty_factors_is_matched_by_name():
+    table, factors = pd.DataFrame(COLUMNS), pd.Series({"c": 9.0, "a": 0.0, "b": 2.0})
+    by_position = linreg.ridge(X, Y, penalty_factor=[0, 2, 9])
+    assert_allclose(linreg.ridge(table, Y, penalty_factor=factors).coef, by_position.coef)
+    with pytest.raises(ValueError, match="labelled"):
+        linreg.ridge(table, Y, penalty_factor=factors.rename({"a": "z"}))

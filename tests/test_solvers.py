@@ -46,7 +46,7 @@ def test_defaults_converge_on_raw_units_and_agree_across_backends(backend, solve
     fit, coef, _ = fit_on(backend, X[None], Y[None], alphas, **options)
     exact = linreg.ridge(X[None], Y[None], alphas, sample_weight=WEIGHTS).coef
     for found, wanted in zip(coef, exact, strict=True):
-        assert standardised_error(found, wanted, X, WEIGHTS) <= solver.default_tol["float64"]
+        assert standardised_error(found, wanted, X, WEIGHTS) <= solver.default_tol
     on_host = linreg.ridge(X[None], Y[None], alphas, **options)
     assert backend.to_host(fit.n_iter).tolist() == on_host.n_iter.tolist()
     assert fit.solver == solver.name
@@ -161,6 +161,29 @@ def test_a_small_gradient_does_not_pass_for_convergence():
     y = Z @ np.r_[5, -5, np.ones(518)]
     with pytest.warns(linreg.ConvergenceWarning):
         assert not linreg.ols(Z, y, solver=Nesterov(form="data"), max_iter=150).converged
+
+
+def test_the_intercept_must_converge_too():
+    x = np.tile([-10.0, 10], 50)
+    solver = GradientDescent(standardize=False)
+    assert linreg.ols(x, 2 * x + 50, solver=solver).intercept == pytest.approx(50, rel=1e-5)
+    assert linreg.ols(x * 0, x * 0 + 7, solver=solver).intercept == pytest.approx(7, rel=1e-5)
+
+
+def test_a_plain_class_with_a_list_and_its_own_rate_is_not_confused_on_jax():
+    class Damped(HeavyBall):
+        def __init__(self, rate, damping):
+            super().__init__(rate)
+            self.damping = damping
+
+        def step(self, objective, state):
+            pull = self.learning_rate * self.damping[0] * objective.gradient(state.theta)
+            return state._replace(theta=state.theta - pull)
+
+    for rate, damping in ((0.1, 1.0), (0.1, 0.5), (0.2, 0.5)):
+        fit = linreg.ols(X, Y, solver=Damped(rate, [damping]), tol=0, max_iter=3, backend="jax")
+        plain = linreg.ols(X, Y, solver=GradientDescent(rate * damping), tol=0, max_iter=3)
+        assert_allclose(fit.coef, plain.coef, rtol=1e-12)
 
 
 def test_progress_shows_a_bar(capsys):

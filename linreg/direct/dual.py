@@ -1,97 +1,22 @@
-"""Wide problems, p ≥ n, in O(n²p) time and O(np) memory: the solution lies in X's row space."""
+"""The careful route for wide problems: a factor confined to X's row space, in O(np) memory."""
 
 from typing import NamedTuple
 
 from linreg.backends import Array, Backend, Frame, compiled
-from linreg.backends.blocks import framed
 from linreg.backends.trees import tree_map
 from linreg.direct import doubled
 from linreg.direct.doubled import Pair
-from linreg.direct.factor import Factor, assess, largest_eigenvalue, length, peak
+from linreg.direct.factor import Factor, assess, length, peak
+from linreg.direct.kernel import centred
 from linreg.direct.qr import QR_ROUNDOFF, noise_levels, penalty_roots
 from linreg.direct.refine import exact_offsets
 from linreg.direct.svd import leading, norm_metric, numerical_rank, row_sizes
 from linreg.problem import (
-    CHOLESKY,
     ROUNDOFF,
     TINY,
     Problem,
-    Solution,
-    anchored,
-    in_user_units,
-    spread_over_batch,
     with_constant,
 )
-from linreg.status import Status
-
-
-def _centred(backend: Backend, problem: Problem, frame: Frame) -> tuple[Array, ...]:
-    """√weights · X and · Y about their means, those means, and √weights scaled to norm 1."""
-    xp = backend.xp
-    X, Y, weights, _ = framed(backend, problem.rows, frame)
-    roots = xp.ones_like(X[..., :1]) if weights is None else xp.sqrt(weights)
-    direction = frame.constant * roots / length(backend, roots)
-    x_mean, y_mean = ((direction * direction).mT @ values for values in (X, Y))
-    X, Y = X - x_mean, Y - y_mean
-    if weights is not None:
-        X, Y = X * roots, Y * roots
-    return X, Y, x_mean, y_mean, direction
-
-
-@compiled
-def solve_kernel(backend: Backend, problem: Problem, bound: float) -> Solution:
-    """Cholesky on the n × n matrix X·Xᵀ, with two corrections. Quick where it is accurate."""
-    xp, frame, n = backend.xp, anchored(backend, problem), problem.rows.n
-    X, Y, x_mean, y_mean, direction = _centred(backend, problem, frame)
-    spreads = length(backend, X).mT
-    ridge, stretch = 0.0, 1.0
-    if problem.penalty is not None:
-        penalty = problem.penalty[..., 1:, :]
-        ridge = backend.column_maxima(penalty)
-        stretch = xp.where(penalty == ridge, 1.0, xp.sqrt(ridge / penalty))
-        X = X * stretch.mT
-    kernel = backend.cross(X.mT, X.mT) + ridge * backend.eye(n)
-    size = backend.column_sums(backend.diagonal(kernel))
-    # Centring leaves the kernel singular along the constant, where Y has nothing either.
-    root = backend.inverse_cholesky(kernel + size / n * direction * direction.mT)
-
-    dual = root @ (root.mT @ Y)
-    coef = (dual.mT @ X).mT
-    for _ in range(2):
-        residual = Y - X @ coef - ridge * dual
-        change = root @ (root.mT @ (residual - direction * (direction.mT @ residual)))
-        step = (change.mT @ X).mT
-        dual, coef = dual + change, coef + step
-
-    inverse_size = backend.column_sums(length(backend, root).mT ** 2)
-    scale = spreads * stretch
-    drift = 4 * ROUNDOFF * backend.column_maxima(scale) ** 2 * length(backend, dual)
-    noise = ROUNDOFF * backend.column_maxima(scale) * xp.sqrt(inverse_size) * length(backend, Y)
-    error = (peak(backend, scale, step) + drift + noise) / (peak(backend, scale, coef) + TINY)
-    # Rows that rounding alone sets apart are for the rank-revealing route to judge.
-    offsets = backend.column_sums((frame.x_shift + x_mean).mT ** 2) * n
-    rounding = (
-        backend.column_maxima(problem.eps + 0 * spreads) ** 2
-        * (size + offsets)
-        * backend.double(ridge + 0 * size == 0)
-    )
-    trusted = inverse_size * (QR_ROUNDOFF * size + 4 * problem.rows.p * rounding) < 0.05
-    y_size = backend.column_maxima(length(backend, Y).mT)
-    trusted = (
-        trusted & (size > 1e-200) & (xp.min(length(backend, Y), axis=-1, keepdims=True) > 1e-100)
-    )
-    error = xp.where(trusted & (y_size < 1e100), backend.column_maxima(error.mT), xp.inf)
-
-    coef = coef * stretch
-    theta = in_user_units(backend, frame, backend.join([y_mean - x_mean @ coef, coef], axis=-2))
-    condition = xp.sqrt(
-        largest_eigenvalue(backend, kernel) * largest_eigenvalue(backend, root.mT @ root)
-    )
-    status = backend.double(~(error <= bound)) * float(Status.INACCURATE)
-    rank = n - frame.constant
-    return spread_over_batch(
-        backend, Solution(theta, status, error, rank, condition, CHOLESKY, 2.0, 8.0)
-    )
 
 
 class Leakage(NamedTuple):
@@ -160,7 +85,7 @@ def factor_rows(backend: Backend, problem: Problem, frame: Frame) -> tuple[Facto
     root = basis @ backend.solve_triangular(reduced, backend.eye(1 + n))
     root = xp.where(first > 0, frame.constant * root, root)
 
-    spreads = with_constant(backend, 0.0, length(backend, _centred(backend, problem, frame)[0]).mT)
+    spreads = with_constant(backend, 0.0, length(backend, centred(backend, problem, frame).X).mT)
     factor = assess(backend, root, length(backend, Z).mT, spreads, rank, QR_ROUNDOFF)
 
     # Rounding a row of `span` moves θ by as much of that row as lies outside the row space.

@@ -14,6 +14,7 @@ from linreg.backends import Array, Backend, Frame, Gram, compiled
 from linreg.direct import dual
 from linreg.direct.cholesky import factor_gram, gram_roundoff, in_range, solve_error
 from linreg.direct.factor import Factor, newton_step
+from linreg.direct.kernel import solve_kernel
 from linreg.direct.qr import factor_triangle, triangle
 from linreg.direct.refine import SMALL, Draft, conclude, refine, refine_plain
 from linreg.direct.survey import survey
@@ -95,7 +96,7 @@ def _climb(backend: Backend, method: str, problem: Problem, summary: Summary | N
         return _safe_route(backend, method, problem, 0.0)
     if is_wide(problem):
         bound = problem.tol.aim if method == "auto" else problem.tol.accept
-        solution = dual.solve_kernel(backend, problem, bound)
+        solution = solve_kernel(backend, problem, bound)
         if method == "cholesky":
             return _check_data(backend, problem, solution)
     elif method == "auto" and summary is None and backend.prefers_single(problem.rows):
@@ -197,7 +198,6 @@ def orthogonal_factor(
     backend: Backend, problem: Problem, frame: Frame, upper: Array, method: str = "auto"
 ) -> tuple[Factor, Array]:
     """The factor from Z's triangle, and whether the columns are clearly independent."""
-
     by_svd = functools.partial(factor_svd, backend)
     factor, clear = factor_triangle(backend, problem, frame, upper)
     if method != "qr":

@@ -6,24 +6,23 @@ while the others go on.
 
 import copy
 import functools
+import pickle
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from linreg.backends import Array, Backend, compiled
-from linreg.direct.factor import newton_step, peak
 from linreg.fit import History
 from linreg.problem import (
-    TINY,
     Problem,
     Solution,
-    framed_penalty,
     in_frame,
     in_user_units,
     spread_over_batch,
 )
 from linreg.report import Advice
-from linreg.solvers import spectrum
+from linreg.solvers.advice import advise
 from linreg.solvers.gauge import relative_error
+from linreg.solvers.least_norm import least_norm
 from linreg.solvers.objective import Objective
 from linreg.solvers.prepare import Plan, prepare
 from linreg.solvers.protocol import Solver
@@ -34,7 +33,6 @@ _SEGMENT = 500
 """Steps between updates of the progress bar, and in one piece of history."""
 _UNJUDGED_INTERVAL = 200
 """With tol=0, only divergence can end a run, and that can wait."""
-_MAX_PROJECTIONS = 40
 _RUNAWAY, _WORSE = 1e6, 1e2
 """A loss this many times the first means divergence: during a run, and at its end."""
 
@@ -48,14 +46,38 @@ class Request(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    xp: Any
     solution: Solution
     history: Any
     form: str
     advice: Advice
 
-    def ended_with(self, status: Status) -> bool:
-        return bool(self.xp.any(self.solution.status == float(status)))
+
+class _Rule:
+    """A solver as the key of a compiled program. The rate travels apart, to need no new one."""
+
+    def __init__(self, solver: Solver) -> None:
+        self._solver = copy.copy(solver)
+        settings = [item for item in vars(solver).items() if item[0] != "learning_rate"]
+        self._key = type(solver), tuple((name, _hashable(value)) for name, value in settings)
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Rule) and self._key == other._key
+
+    def solver(self, objective: Objective) -> Solver:
+        solver = copy.copy(self._solver)
+        object.__setattr__(solver, "learning_rate", objective.learning_rate)
+        return solver
+
+
+def _hashable(value: Any) -> Any:
+    try:
+        hash(value)
+    except TypeError:
+        return pickle.dumps(value)
+    return value
 
 
 class _Verdict(NamedTuple):
@@ -79,18 +101,15 @@ class _Run(NamedTuple):
 def solve(backend: Backend, solver: Solver, problem: Problem, request: Request) -> Outcome:
     judged = problem.tol.aim > 0 or request.history
     plan = prepare(backend, solver, problem, request.learning_rate, request.max_iter, judged)
-    # The rate travels as an array, so that a new one needs no new program.
-    rule = copy.copy(solver)
-    object.__setattr__(rule, "learning_rate", None)
-
+    rule = _Rule(solver)
     interval = solver.check_every if judged else _UNJUDGED_INTERVAL
-    run, pieces = _begin(backend, plan, request.start, solver=rule), []
+    run, pieces = _begin(backend, plan, request.start, rule=rule), []
     traced = backend.is_traced(run)
     whole = traced or not (request.history or request.progress)
     length = request.max_iter if whole else _SEGMENT if request.history else 5 * interval
     for stop in _stops(request.max_iter, length, solver.name, request.progress and not traced):
         recorded = length if request.history else None
-        run, piece = _advance(backend, plan, run, stop, interval, solver=rule, recorded=recorded)
+        run, piece = _advance(backend, plan, run, stop, interval, rule=rule, recorded=recorded)
         pieces.append(piece)
         if whole or not backend.xp.any(run.verdict.status == _RUNNING):
             break
@@ -100,10 +119,10 @@ def solve(backend: Backend, solver: Solver, problem: Problem, request: Request) 
         steps = request.max_iter if traced else int(run.steps)
         parts = zip(*pieces, strict=True)
         history = History(*(backend.xp.concat(part)[:steps, ...] for part in parts))
-    solution = _conclude(backend, plan, run, solver=rule)
-    advice = functools.partial(_advice, backend, solver, plan, solution)
+    solution = _conclude(backend, plan, run, rule=rule)
+    form = "data" if plan.setup.gram is None else "gram"
     return Outcome(
-        backend.xp, solution, history, "data" if plan.setup.gram is None else "gram", advice
+        solution, history, form, functools.partial(advise, backend, solver, plan, solution)
     )
 
 
@@ -144,7 +163,7 @@ def _judge(objective: Objective, plan: Plan, run: _Run) -> _Run:
 
 
 @compiled
-def _begin(backend: Backend, plan: Plan, start: Array, *, solver: Solver) -> _Run:
+def _begin(backend: Backend, plan: Plan, start: Array, *, rule: _Rule) -> _Run:
     xp, setup, objective = backend.xp, plan.setup, Objective(backend, plan.setup)
     shaping = (*setup.coordinates, setup.problem.penalty, setup.learning_rate, start)
     theta = sum(xp.zeros_like(array) for array in shaping if array is not None)
@@ -158,17 +177,22 @@ def _begin(backend: Backend, plan: Plan, start: Array, *, solver: Solver) -> _Ru
     status = xp.where(plan.valid, status, float(Status.INVALID_DATA))
     verdict = _Verdict(theta, status, error, loss, xp.zeros_like(status))
     first_loss = loss + plan.gauge.y_spreads**2 / setup.weight + 1e-300
-    return _Run(solver.init(objective, theta), 0, 1, verdict, first_loss)
+    state = rule.solver(objective).init(objective, theta)
+    if not hasattr(state, "theta"):
+        raise TypeError(
+            f"A solver's state must be a NamedTuple with a field theta, not {type(state)}."
+        )
+    return _Run(state, 0, 1, verdict, first_loss)
 
 
 @compiled
 def _advance(
     backend: Backend, plan: Plan, run: _Run, stop: int, interval: int, *,
-    solver: Solver, recorded: int | None,
+    rule: _Rule, recorded: int | None,
 ) -> tuple[_Run, History | None]:  # fmt: skip
     """Run until step `stop`, or until no target is running. Records up to `recorded` steps."""
     xp, objective, first = backend.xp, Objective(backend, plan.setup), run.steps
-    units = plan.setup.frame.units
+    solver, units = rule.solver(objective), plan.setup.frame.units
 
     def summary(verdict: _Verdict, error: Array, loss: Array) -> History:
         running = verdict.status == _RUNNING
@@ -204,7 +228,7 @@ def _advance(
 
 
 @compiled
-def _conclude(backend: Backend, plan: Plan, run: _Run, *, solver: Solver) -> Solution:
+def _conclude(backend: Backend, plan: Plan, run: _Run, *, rule: _Rule) -> Solution:
     xp, setup, verdict = backend.xp, plan.setup, run.verdict
     objective, factor = Objective(backend, setup), setup.factor
     worse = (verdict.status == _RUNNING) & (verdict.loss > _WORSE * run.first_loss)
@@ -216,7 +240,7 @@ def _conclude(backend: Backend, plan: Plan, run: _Run, *, solver: Solver) -> Sol
     if factor is not None:
         rank, condition = factor.rank, factor.condition
         dependent = (rank < setup.problem.rows.p) & (setup.problem.tol.aim > 0)
-        shorten = functools.partial(_least_norm, backend)
+        shorten = functools.partial(least_norm, backend)
         theta, error = backend.revise(
             dependent & (status == 0), (theta, error), shorten, setup, theta, error
         )
@@ -226,66 +250,6 @@ def _conclude(backend: Backend, plan: Plan, run: _Run, *, solver: Solver) -> Sol
     theta = xp.where(status >= float(Status.DIVERGED), xp.nan, theta)
     passes = plan.passes + 0 * n_iter
     if setup.gram is None:
-        passes = passes + solver.passes(run.state, run.steps) + run.checks
+        passes = passes + rule.solver(objective).passes(run.state, run.steps) + run.checks
     solution = Solution(theta, status, error, rank, condition, 0.0, n_iter, passes)
     return spread_over_batch(backend, solution)
-
-
-def _least_norm(backend: Backend, setup: Any, theta: Array, error: Array) -> tuple[Array, Array]:
-    """H⁺·H·θ, the shortest θ in the user's units with the same fitted values, and its error.
-
-    It is refined, since the factor may be a sketch's or an ill-conditioned one.
-    """
-    xp, factor, rows = backend.xp, setup.factor, setup.problem.rows._replace(Y=None)
-    penalty = framed_penalty(backend, setup.problem, setup.frame)
-
-    def correct(now: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
-        change = theta - now[0]
-        product = -backend.gradient(rows, setup.frame, change).zr
-        step = newton_step(
-            backend, factor, product if penalty is None else product + penalty * change
-        )
-        moved, size = (peak(backend, factor.spreads, part) for part in (step, now[0] + step))
-        return now[0] + step, xp.max(moved / (size + TINY), axis=-1, keepdims=True), now[2] + 1
-
-    shortest, left, _ = backend.while_loop(
-        lambda now: xp.any(now[1] > setup.problem.tol.aim / 100) & (now[2] < _MAX_PROJECTIONS),
-        correct,
-        (xp.zeros_like(theta), xp.ones_like(error), 0),
-    )
-    return shortest, error + left + factor.unseen
-
-
-def _advice(
-    backend: Backend, solver: Solver, plan: Plan, solution: Solution, status: Status
-) -> str | None:
-    xp, aim = backend.xp, plan.setup.problem.tol.aim
-    members = solution.status == float(status)
-
-    if status == Status.DIVERGED and not xp.any(members):
-        return None
-
-    def worst(values: Array) -> float:
-        return float(xp.max(xp.where(members, values, 0.0)))
-
-    if status == Status.DIVERGED:
-        message = f"{solver.name} diverged, and the coefficients are NaN."
-        if not solver.needs_smoothness:
-            return f"{message} Lower its learning_rate, or leave it to the default."
-        smoothness = worst(spectrum.largest(backend, plan.setup, plan.zz))
-        return (
-            f"{message} Full-batch descent is safe at learning_rate={1 / smoothness:.3g} and "
-            f"diverges above {2 / smoothness:.3g}; the default finds a safe rate from the data."
-        )
-    if status == Status.INACCURATE:
-        return (
-            f"{solver.name} can get no nearer than an estimated error of "
-            f"{worst(solution.error):.1e}, or the coefficients overflow their dtype. "
-            "Use a direct solver, or a ridge penalty."
-        )
-    if aim == 0:
-        return None
-    return (
-        f"{solver.name} stopped after {worst(solution.n_iter):.0f} steps, with an estimated error "
-        f"of {worst(solution.error):.1e} against tol={aim:g}. Raise max_iter, or change solver."
-    )

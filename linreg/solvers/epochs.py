@@ -33,7 +33,7 @@ class MinibatchSolver(Solver):
     seed: int = 0
     shuffle: bool = True
 
-    max_iter = 5_000
+    max_iter = 300_000  # batches
     check_every = 1
     forms = ("data",)
 
@@ -43,8 +43,11 @@ class MinibatchSolver(Solver):
         if self.batch_size is not None:
             require_count(self.batch_size, "batch_size")
 
-    def rows_per_batch(self, objective: Objective) -> int:
-        return min(objective.n, self.batch_size or max(32, -(-objective.n // 128)))
+    def rows_per_batch(self, n: int) -> int:
+        return min(n, self.batch_size or max(32, -(-n // 128)))
+
+    def step_limit(self, n: int) -> int:
+        return max(100, self.max_iter // -(-n // self.rows_per_batch(n)))
 
     def first_shuffle(self, objective: Objective) -> Shuffle:
         backend, n = objective.backend, objective.n
@@ -57,7 +60,7 @@ class MinibatchSolver(Solver):
         """The user's learning rate, or one that the steepest batch can bear."""
         if objective.learning_rate is not None:
             return objective.learning_rate
-        backend, setup, size = objective.backend, objective.setup, self.rows_per_batch(objective)
+        backend, setup, size = objective.backend, objective.setup, self.rows_per_batch(objective.n)
         rows = setup.problem.rows._replace(Y=None)
         steepest = backend.fold(
             _steepest_row, rows, setup.frame, setup.coordinates, merge=backend.xp.maximum
@@ -77,7 +80,7 @@ class MinibatchSolver(Solver):
         A short last batch keeps the others' `share`, so that each row counts once and equally.
         """
         backend, xp, n = objective.backend, objective.xp, objective.n
-        rows, size = objective.setup.problem.rows, self.rows_per_batch(objective)
+        rows, size = objective.setup.problem.rows, self.rows_per_batch(objective.n)
         full = n // size
         batches = xp.reshape(shuffle.order[: full * size], (full, size))
 

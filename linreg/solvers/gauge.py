@@ -16,7 +16,7 @@ from linreg.solvers.objective import Coordinates, Objective
 class Gauge(NamedTuple):
     standard: Coordinates
     spreads: Array  # (..., q, 1)
-    y_spreads: Array  # (..., 1, k)
+    y_spreads: Array  # (..., 1, k); of a constant target, its norm
     least: Array  # the Hessian's least eigenvalue in `standard` coordinates, or None
 
 
@@ -42,4 +42,8 @@ def relative_error(objective: Objective, gauge: Gauge, theta: Array, descent: Ar
     # Coefficients that are all zero are held to a small share of y, less for a heavy penalty.
     share = backend.column_maxima(gauge.spreads * gauge.standard.scales) ** 2 / setup.weight
     floor = 1e-7 * gauge.y_spreads * share
-    return xp.where(error == 0, 0.0, error / (peak(backend, gauge.spreads, coefficients) + floor))
+    size = peak(backend, gauge.spreads, coefficients)
+    level = xp.abs(descent[..., :1, :]) / xp.sqrt(setup.weight)  # the mean residual, standardised
+    return xp.maximum(
+        xp.where(error == 0, 0.0, error / (size + floor)), level / (size + gauge.y_spreads)
+    )

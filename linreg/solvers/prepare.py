@@ -145,12 +145,17 @@ def prepare(
     if solver.needs_smoothness and (rate is None or zz is not None):
         setup = setup._replace(smoothness=spectrum.largest(backend, setup, zz))
         passes += spectrum.POWER_STEPS * (zz is None)
-    gauge = _gauge(backend, standard, columns, least)
+    gauge = _gauge(backend, frame, standard, columns, least)
     return Plan(setup._replace(factor=factor, learning_rate=rate), gauge, valid, passes, zz)
 
 
 @compiled
-def _gauge(backend: Backend, standard: Coordinates, columns: _Columns, least: Array) -> Gauge:
+def _gauge(
+    backend: Backend, frame: Frame, standard: Coordinates, columns: _Columns, least: Array
+) -> Gauge:
     q, norms = standard.scales.shape[-2], backend.xp.sqrt(columns.squares)
     spreads = with_constant(backend, 0.0, norms[..., 1:q, :])
-    return Gauge(standard, spreads, norms[..., q:, :].mT + TINY, least)
+    level = abs(frame.y_shift) * (1.0 if frame.units is None else frame.units.y)
+    y_spreads = norms[..., q:, :].mT
+    y_spreads = backend.xp.where(y_spreads > 0, y_spreads, level * backend.xp.sqrt(columns.weight))
+    return Gauge(standard, spreads, y_spreads + TINY, least)

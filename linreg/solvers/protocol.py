@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from linreg.arrays import option_array, require_non_negative
+from linreg.arrays import option_array, real_array, require_non_negative
 from linreg.backends import Array, Backend, Frame
 from linreg.direct.factor import Factor
 from linreg.options import require_choice
@@ -31,7 +31,7 @@ class Solver(ABC):
     name: ClassVar[str]
     max_iter: ClassVar[int] = 100_000
     check_every: ClassVar[int] = 10
-    default_tol: ClassVar[dict[str, float]] = {"float32": 1e-4, "float64": 1e-6}
+    default_tol: ClassVar[float] = 1e-6
     forms: ClassVar[tuple[str, ...]] = ("auto", "data", "gram")
     needs_smoothness: ClassVar[bool] = True
     """False saves the search for `objective.smoothness`, and with it `objective.step_size`."""
@@ -47,6 +47,8 @@ class Solver(ABC):
             raise TypeError(f"standardize must be True or False, not {self.standardize!r}.")
         if self.learning_rate is not None:
             require_non_negative(self.learning_rate, "learning_rate", strictly=True)
+            if 0 in real_array(self.learning_rate, "learning_rate")[0].shape:
+                raise ValueError("learning_rate is empty. Give at least one rate.")
 
     @abstractmethod
     def init(self, objective: Objective, theta: Array) -> Any:
@@ -55,6 +57,13 @@ class Solver(ABC):
     @abstractmethod
     def step(self, objective: Objective, state: Any) -> Any:
         """The next state."""
+
+    def tolerance(self, dtype: str) -> float:
+        return max(self.default_tol, 1e-4) if dtype == "float32" else self.default_tol
+
+    def step_limit(self, n: int) -> int:
+        """The default `max_iter` for this many rows."""
+        return self.max_iter
 
     def passes(self, state: Any, steps: int) -> float:
         """How often `init` and these steps have read all of X, in data form."""

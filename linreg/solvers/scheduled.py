@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from linreg.backends import Array, Rows
 from linreg.options import require_choice
@@ -41,7 +41,7 @@ class ScheduledSolver(MinibatchSolver):
     average: bool | None = None
     """Report the mean of the recent iterates. By default, unless a learning rate is given."""
 
-    default_tol: ClassVar[dict[str, float]] = {"float32": 1e-3, "float64": 1e-3}
+    default_tol = 1e-3
 
     def __post_init__(self) -> None:
         super().__post_init__()
