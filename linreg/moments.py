@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from linreg import backends, digest, frames, inputs, memory
+from linreg import backends, chunks, digest, frames, inputs, memory
 from linreg.backends import NUMPY, Array, Backend, cpu_launch
 from linreg.digest import Digest
 from linreg.direct import doubled
@@ -40,7 +40,12 @@ class Moments:
     def of(
         cls, X: Any, y: Any, sample_weight: Any = None, *, backend: str | Backend | None = None
     ) -> "Moments":
-        """Summarise X (n, p) and y (n,) or (n, k). Any number of rows will do, even none."""
+        """Summarise X (n, p) and y (n,) or (n, k). Any number of rows will do, even none.
+
+        If X is a frame, y and `sample_weight` may name its columns.
+        """
+        if chunks.is_name(y):
+            X, y, sample_weight = chunks.split(X, y, sample_weight)
         data = inputs.read(X, y, sample_weight, backend, fit_intercept=True, may_be_empty=True)
         if data.batch:
             raise ValueError(
@@ -61,6 +66,11 @@ class Moments:
     @property
     def n_targets(self) -> int:
         return int(self._digest.root.shape[1]) - self.n_features
+
+    @property
+    def coef_shape(self) -> tuple[int, ...]:
+        """The shape of `coef` in a fit of these rows."""
+        return (self.n_features,) if self._one_target else (self.n_features, self.n_targets)
 
     @property
     def weight(self) -> float:

@@ -300,3 +300,12 @@ def test_bad_data_are_named(call, shape):
     X[13, 2] = np.nan
     with pytest.raises(ValueError, match="NaN in row 13, column 2"):
         call(X, y)
+
+
+@pytest.mark.parametrize("search", [linreg.ridge_cv, linreg.lasso_cv])
+def test_errors_too_small_to_square_choose_no_alpha(search):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(20, 2)), rng.normal(size=20)
+    with pytest.raises(ValueError, match="Rescale y"):
+        search(X, 1e-170 * y, 3)
+    assert search(X, np.ones(20), 3).intercept == 1

@@ -80,6 +80,8 @@ def test_unknown_chunk_sizes():
         (linreg.ols, {"sample_weight": np.stack([W, W[::-1]])}),
         (linreg.ridge, {"alpha": 500.0}),
         (linreg.lasso, {"alpha": 0.5, "sample_weight": W}),
+        (linreg.ols, {"positive": True}),
+        (linreg.lasso, {"alpha": 0.5, "l1_ratio": 0.5, "positive": True}),
         (linreg.lasso_path, {"alphas": 4}),
         (linreg.ridge_path, {"alphas": 3}),
         (linreg.ridge_cv, {}),

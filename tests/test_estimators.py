@@ -129,6 +129,31 @@ def test_groups_reach_the_splitter(name):
     assert_array_equal(ours.fit(X, y, groups=groups).fit_.cv.mse, expected.fit_.cv.mse)
 
 
+@pytest.mark.parametrize("cv", [None, 3])
+def test_groups_that_no_splitter_would_see_are_refused(cv):
+    X, y, _ = sample()
+    with pytest.raises(ValueError, match="no use of groups"):
+        estimators.RidgeCV(cv=cv).fit(X, y, groups=np.arange(60) % 6)
+
+
+def test_folds_of_one_row_choose_by_squared_error():
+    X, y, _ = sample()
+    expected = linear_model.RidgeCV(ALPHAS).fit(X, y).alpha_
+    assert estimators.RidgeCV(ALPHAS, cv=KFold(60)).fit(X, y).alpha_ == expected > ALPHAS[0]
+
+
+def test_one_target_in_a_column_has_one_alpha():
+    X, y, _ = sample(1)
+    ours, theirs = (each.fit(X, y) for each in pair("RidgeCV", alpha_per_target=True))
+    assert_array_equal(ours.alpha_, theirs.alpha_, strict=True)
+
+
+@pytest.mark.parametrize("tol", [-1, "tight"])
+def test_a_bad_tolerance_is_refused(tol):
+    with pytest.raises(ValueError, match="tol must be"):
+        estimators.Lasso(tol=tol).fit(*sample())
+
+
 @pytest.mark.parametrize("name", ["Ridge", "Lasso", "ElasticNet"])
 def test_works_in_a_searched_pipeline_that_is_pickled(name):
     X, y, _ = sample()
@@ -187,13 +212,15 @@ def test_a_failed_fit_changes_nothing():
     assert_array_equal(ours.predict(X), expected)
 
 
-def test_a_warm_start_saves_steps_and_follows_a_change_of_width():
+def test_a_warm_start_saves_steps_and_follows_a_change_of_shape():
     X, y, _ = sample()
     ours = estimators.Lasso(0.1, warm_start=True)
     cold = ours.fit(X, y).n_iter_
     assert ours.fit(X, y).n_iter_ < cold
     assert_array_equal(ours.sparse_coef_.toarray(), [ours.coef_])
     assert_same(ours.fit(X[:, :3], y), estimators.Lasso(0.1).fit(X[:, :3], y), X[:, :3])
+    X, Y = X[:, :3], sample(2)[1]
+    assert_same(ours.fit(X, Y), estimators.Lasso(0.1).fit(X, Y), X)
 
 
 def test_predict_follows_edited_coefficients():

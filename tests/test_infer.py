@@ -393,3 +393,11 @@ def test_bad_calls_name_their_cause():
         infer(fit.coef, X, y)
     with pytest.raises(TypeError, match="rows themselves"):
         infer(fit, linreg.Moments.of(X, y), None)
+
+
+def test_a_frame_that_holds_its_target_is_aligned_by_name():
+    table = pd.DataFrame(np.random.default_rng(0).uniform(1, 2, (20, 4)), columns=list("abwy"))
+    fit, shuffled = linreg.ols(table, "y", sample_weight="w"), table[list("ybwa")].assign(c=1)
+    expected = linreg.infer(fit, table[["a", "b"]], table["y"], sample_weight=table["w"])
+    found = linreg.infer(fit, shuffled, "y", sample_weight="w")
+    np.testing.assert_allclose(found.stderr, expected.stderr)

@@ -1,6 +1,7 @@
 """Lasso and elastic net against scikit-learn, exact optimality conditions and known answers."""
 
 import tracemalloc
+import warnings
 
 import cupy_standin
 import mpmath
@@ -78,6 +79,35 @@ def test_the_reported_error_bounds_the_true_one(closeness, share):
     fit = linreg.lasso(X, y, share * closeness)
     assert fit.converged
     assert error(X, fit.coef, exact_optimum(X, y, share * closeness, fit.coef)) <= fit.error <= 1e-4
+
+
+def twins(distance, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(30, 3))
+    X[:, 1] = X[:, 0] + distance * rng.normal(size=30)
+    return X, X @ [1, 1, -1] + (0.1 if seed % 2 else 1e-4) * rng.normal(size=30)
+
+
+@pytest.mark.parametrize("distance", [1e-10, 1e-11, 1e-12, 1e-13])
+@pytest.mark.parametrize("alpha", [0.1, 1e-2, 1e-6])
+def test_of_two_nearly_equal_columns_the_right_one_is_used_or_the_fit_is_flagged(distance, alpha):
+    for seed in range(8):
+        X, y = twins(distance, seed)
+        with warnings.catch_warnings(action="ignore", category=linreg.ConvergenceWarning):
+            fit = linreg.lasso(X, y, alpha)
+        assert fit.converged or distance < 1e-12
+        if fit.converged:
+            assert error(X, fit.coef, exact_optimum(X, y, alpha, fit.coef)) < 1e-6
+
+
+@pytest.mark.parametrize("offset", [0, 273.15, 1e6])
+def test_columns_that_differ_by_rounding_alone_count_as_equal(backend, offset):
+    X, y = problem()
+    X[:, 7] = X[:, 0] + offset
+    fit = linreg.lasso(backend.to_device(X), backend.to_device(y), 0.1)
+    coef = backend.to_host(fit.coef)
+    assert fit.converged
+    assert coef[0] + coef[7] == pytest.approx(peer(X[:, :7], y, 0.1).coef_[0])
 
 
 def test_hopeless_conditioning_is_reported():
@@ -288,6 +318,30 @@ def test_inside_jit_and_vmap():
     fits = jax.jit(jax.vmap(linreg.lasso, (None, None, 0)))(X, y, alphas)
     assert fits.status.tolist() == [0, 0, linreg.Status.INVALID_DATA]
     np.testing.assert_allclose(fits.coef[1], linreg.lasso(X, y, 0.1).coef, rtol=1e-5)
+
+
+def test_derivatives_of_a_non_negative_fit_are_those_of_the_columns_in_use():
+    jax = pytest.importorskip("jax")
+    X, y = problem()
+    weights = np.linspace(0.5, 2, len(y))
+    used = np.flatnonzero(linreg.ridge(X, y, 0.5, sample_weight=weights, positive=True).coef)
+    assert 0 < len(used) < X.shape[1]
+
+    def ours(X, y, weights, alpha):
+        return (linreg.ridge(X, y, alpha, sample_weight=weights, positive=True).coef ** 2).sum()
+
+    def closed_form(X, y, weights, alpha):
+        Z = (X - weights @ X / weights.sum())[:, used]
+        hessian = (Z.T * weights) @ Z + alpha * np.eye(len(used))
+        return (jax.numpy.linalg.solve(hessian, (Z.T * weights) @ y) ** 2).sum()
+
+    with jax.enable_x64(True):
+        found, expected = (
+            jax.jit(jax.grad(each, (0, 1, 2, 3)))(X, y, weights, 0.5)
+            for each in (ours, closed_form)
+        )
+    for part, wanted in zip(found, expected, strict=True):
+        np.testing.assert_allclose(part, wanted, atol=1e-10)
 
 
 def test_cupy_waits_once_a_step(standin):

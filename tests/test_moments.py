@@ -297,3 +297,10 @@ def test_misuse_is_named():
         Moments.of(X[None], y[None])
     with pytest.raises(ValueError, match="Rescale"):
         Moments.of([1e308], [0.0]) + Moments.of([-1e308], [1.0])
+
+
+def test_a_frame_may_hold_its_target_and_weights():
+    table = pd.DataFrame({"w": [1, 2, 3, 0], "y": [3, 5, 7, 0], "x": [1, 2, 3, 4]})
+    fit = linreg.ols(linreg.Moments.of(table, "y", "w"))
+    assert fit.feature_names == ("x",)
+    np.testing.assert_allclose([fit.intercept, *fit.coef], [1, 2])

@@ -1,6 +1,7 @@
 """What all the estimators share: scikit-learn's conventions around a `Fit`."""
 
 import dataclasses
+import numbers
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -115,4 +116,6 @@ class LinearEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
 def lasso_tolerance(tol: float | None) -> float | None:
     """scikit-learn's `tol` bounds a duality gap. Here it can only tighten the default."""
+    if tol is not None and not (isinstance(tol, numbers.Real) and float(tol) >= 0):
+        raise ValueError(f"tol must be a number, 0 or more, not {tol!r}.")
     return None if tol is None or tol >= 1e-6 else max(tol, 1e-10)

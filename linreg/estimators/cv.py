@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn import linear_model
-from sklearn.model_selection import check_cv
 from sklearn.utils.validation import column_or_1d
 
 from linreg.backends import to_host
@@ -24,8 +23,11 @@ class _Searching(LinearEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Choose alpha and refit. `groups` goes to a splitter that needs it, as `GroupKFold`."""
-        cv = self.cv if groups is None else list(check_cv(self.cv).split(X, y, groups))
-        return self._fit(X, y, sample_weight, cv=cv)
+        if groups is None:
+            return self._fit(X, y, sample_weight, cv=self.cv)
+        if not hasattr(self.cv, "split"):
+            raise ValueError(f"cv={self.cv!r} makes no use of groups. Pass cv=GroupKFold().")
+        return self._fit(X, y, sample_weight, cv=list(self.cv.split(X, y, groups)))
 
     def _checked(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any]:
         X, y = super()._checked(X, y, sample_weight)
@@ -62,9 +64,12 @@ class RidgeCV(_Searching):
         if self.store_cv_results or not (by_r2 or scoring == _NEGATIVE_MSE):
             return self._search_by_sklearn(X, y, cv, options)
         alphas = [self.alphas] if isinstance(self.alphas, numbers.Real) else self.alphas
-        fit = ridge_cv(X, y, alphas, cv=cv, alpha_per_target=self.alpha_per_target, **options)
+        per_target = self.alpha_per_target and y.shape[1:] != (1,)
+        fit = ridge_cv(X, y, alphas, cv=cv, alpha_per_target=per_target, **options)
         scores = to_host(fit.cv.fold_r2).mean(axis=0) if by_r2 else -to_host(fit.cv.mse)
-        alpha = to_host(fit.cv.alphas)[np.nanargmax(scores, axis=0)]
+        # Folds of one row have the same R² at every alpha, so the squared error breaks ties.
+        best = np.lexsort((to_host(fit.cv.mse), -scores), axis=0)[0]
+        alpha = to_host(fit.cv.alphas)[best]
         if np.any(alpha != to_host(fit.alpha)):
             fit = dataclasses.replace(ridge(X, y, alpha, **options), cv=fit.cv)
         self.best_score_ = np.nanmax(scores, axis=0)

@@ -118,8 +118,8 @@ class _Sparsifying(_Incremental):
         return super().fit(X, y, sample_weight)
 
     def _solve(self, X: Any, y: Any, **options: Any) -> Fit:
-        width = X.n_features if isinstance(X, Moments) else X.shape[1]
-        if self.warm_start and getattr(self, "n_features_in_", None) == width:
+        shape = X.coef_shape if isinstance(X, Moments) else (X.shape[1], *y.shape[1:])
+        if self.warm_start and self.__sklearn_is_fitted__() and self.fit_.coef.shape == shape:
             options["start"] = self.fit_
         options |= {"tol": lasso_tolerance(self.tol), "max_iter": self.max_iter}
         return lasso(X, y, self.alpha, l1_ratio=self.l1_ratio, positive=self.positive, **options)

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from linreg import backends, frames, inputs, labels, memory, report, streams
+from linreg import backends, chunks, frames, inputs, labels, memory, report, streams
 from linreg.arrays import option_array, result_dtype
 from linreg.backends import NUMPY, Array, Backend
 from linreg.backends.trees import tree_map
-from linreg.chunks import is_name
 from linreg.fit import Fit
 from linreg.groups import batches
 from linreg.inference.analysis import Analysis, Claim, Request, analyse
@@ -65,8 +64,10 @@ def infer(
             raise ValueError(f'cov={cov!r} has no clustered form. Use "HC1", or "HC0".')
         cov = "HC1" if cov == "classical" else cov
     streams.require_rows(X, y, "infer")
+    if chunks.is_name(y):
+        X, y, sample_weight = chunks.split(X, y, sample_weight)
     options = Options(fit.fit_intercept, sample_weight, backend=backend)
-    data = options.read(X if is_name(y) else frames.aligned(X, fit.feature_names), y)
+    data = options.read(frames.aligned(X, fit.feature_names), y)
     owner = backends.of(fit.coef) or NUMPY
     if owner.is_traced(fit.coef) or data.home.is_traced((data.X, data.Y, data.weights)):
         raise TypeError("infer cannot run while JAX is tracing. Return the fit, and infer outside.")

@@ -73,6 +73,7 @@ class ColumnForm(NamedTuple):
 
     columns: Array  # (B, p, n)
     roundoff: Array
+    blur: Array  # (B, 1, p): how far rounding, of the input too, may have moved each column
 
     @property
     def factored_size(self) -> int:
@@ -128,6 +129,9 @@ class CarefulForm(ColumnForm):
     def face(self, layout: Layout, ridge: Array, thorough: Array) -> Face:
         if layout.size > self.factored_size:
             return super().face(layout, ridge, thorough)
+        return self.factored(layout, ridge)
+
+    def factored(self, layout: Layout, ridge: Array) -> Factored:
         backend, xp, size = layout.backend, layout.backend.xp, layout.size
         chosen, damping = self.chosen(layout), size * (16 * QR_ROUNDOFF) ** 2
         roots = xp.sqrt(xp.where(layout.used, ridge + damping, 1.0))[..., None, :]

@@ -13,6 +13,7 @@ from linreg.backends import Array, Backend, compiled
 from linreg.backends.trees import T, tree_map
 from linreg.l1.faces import Face, Factored, Layout, Noise, largest, norm, times, total
 from linreg.l1.forms import CarefulForm, Form
+from linreg.l1.ties import least_curvature
 from linreg.status import Status
 
 RUNNING = float(Status.STEP_LIMIT)  # which is what remains if the steps run out
@@ -41,6 +42,7 @@ class Result(NamedTuple):
     error: Array
     n_iter: Array
     tie_penalty: Array  # the least penalty on a coefficient that rounding leaves undecided
+    tie_stiffness: Array  # the same, without l1 where it cannot choose between equal columns
     losses: Array = None  # (B, K, steps)
     errors: Array = None
 
@@ -189,7 +191,7 @@ def _advance(
     status = xp.where(done, xp.zeros_like(error), RUNNING)
     status = xp.where(stuck | (done & (error > limits.accept)), float(Status.INACCURATE), status)
     tie_penalty = xp.where(gap.flat, xp.zeros_like(error), xp.inf)
-    result = Result(coef, status, error, now.result.n_iter + 1, tie_penalty)
+    result = Result(coef, status, error, now.result.n_iter + 1, tie_penalty, tie_penalty)
     if now.result.losses is not None:
         later, past = backend.arange(now.result.losses.shape[-1]) >= now.steps, now.result[-2:]
         losses, errors = _choose(backend, later, (_loss(backend, form, task, point), error), past)
@@ -244,9 +246,29 @@ def descend(
         return backend.cond(needed(now) <= small, lambda: at(small), lambda: at(p))
 
     end = backend.while_loop(proceed, advance, state)
-    coef, slope, _, noise = end.point
+    return _with_ties(backend, form, task, limits, end, positive)
+
+
+def _with_ties(
+    backend: Backend, form: Form, task: Task, limits: Limits, end: _State, positive: bool
+) -> Result:
+    """Account for the coefficients whose place on the face, or off it, rounding has decided."""
+    xp, (coef, slope, _, noise) = backend.xp, end.point
     pull = slope if positive else xp.abs(slope)
     tied = (coef == 0) & (slope != 0) & (pull > task.l1 - noise.tie)
     tied = tied | ((end.result.tie_penalty == 0) & (coef != 0))
-    least = xp.min(xp.where(tied, task.l1 + task.ridge, xp.inf), axis=-1, keepdims=True)
-    return end.result._replace(tie_penalty=least)
+    # Where a path begins there is always a tie, but no column in use that could be swapped for it.
+    begins = xp.all((coef == 0) | (task.l1 == 0), axis=-1, keepdims=True)
+    penalty, stiffness = (
+        xp.min(xp.where(tied, task.ridge + l1, xp.inf), axis=-1, keepdims=True)
+        for l1 in (task.l1, xp.where(begins, task.l1, 0.0))
+    )
+    result = end.result._replace(tie_penalty=penalty, tie_stiffness=stiffness)
+    if not isinstance(form, CarefulForm):
+        return result
+
+    undecided = tied & (coef == 0) & (result.status == float(Status.CONVERGED))
+    curvature = least_curvature(backend, form, coef != 0, undecided, task.ridge)
+    doubt = noise.tie / curvature / yardstick(backend, coef, task.ridge)
+    status = xp.where(doubt > limits.accept, float(Status.INACCURATE), result.status)
+    return result._replace(status=status, error=xp.maximum(result.error, doubt))

@@ -123,7 +123,8 @@ def _climb(
         result = sweep(backend, careful, tol, l1, ridge, alphas, quiet, start)
         return _in_user_terms(backend, careful.scales, result, QR)
 
-    frame, needed = found.scales.frame, falls_short(backend, result, settings, _FAINT) & found.sound
+    needed = falls_short(backend, result, settings, result.tie_stiffness < _FAINT) & found.sound
+    frame = found.scales.frame
     if not problem.rows.batched:
         frame = tree_map(lambda a: a[0, ...] if getattr(a, "ndim", 0) else a, frame)
     return backend.revise(

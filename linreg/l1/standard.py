@@ -14,7 +14,7 @@ from linreg.direct.ladder import Summary
 from linreg.direct.qr import QR_ROUNDOFF, triangle
 from linreg.l1.faces import largest
 from linreg.l1.forms import CarefulForm, ColumnForm, Form, GramForm, PassForm
-from linreg.problem import Problem, anchored, in_frame, in_user_units, with_constant
+from linreg.problem import ROUNDOFF, Problem, anchored, in_frame, in_user_units, with_constant
 
 _HEAVIEST = 1e150
 """A standardised penalty is cut off here, where it has long since left nothing of a coefficient."""
@@ -119,7 +119,10 @@ def by_columns(
     # Flattening lays each column out in one piece, which is how faces fetch them.
     columns = xp.reshape(xp.reshape(columns, (-1,)), columns.shape)
     roundoff = xp.zeros_like(scales.weight) + (QR_ROUNDOFF if careful else 2 * QR_ROUNDOFF)
-    form = (CarefulForm if careful else ColumnForm)(columns[:, : rows.p, :], roundoff)
+    shift = frame.x_shift if frame.units is None else frame.x_shift * frame.units.x
+    offsets = xp.abs(shift + scales.split(scales.means)[0]) * xp.sqrt(scales.weight)
+    blur = 8 * QR_ROUNDOFF + 2 * ROUNDOFF * offsets * scales.inverses(backend)[0]
+    form = (CarefulForm if careful else ColumnForm)(columns[:, : rows.p, :], roundoff, blur)
     return Standard(form, columns[:, rows.p :, :], scales, sound)
 
 

@@ -62,7 +62,7 @@ def _opening(
     usable = sound & xp.all((task.l1 >= 0) & (task.ridge >= 0), axis=-1, keepdims=True)
     status = xp.where(usable, status, float(Status.INVALID_DATA))
     history = None if recorded is None else zero + backend.zeros((1, 1, recorded)) + xp.nan
-    return Result(coef, status, error, n_iter, zero + xp.inf, history, history)
+    return Result(coef, status, error, n_iter, zero + xp.inf, zero + xp.inf, history, history)
 
 
 @compiled
@@ -158,13 +158,13 @@ def sweep(
     return tree_map(lambda *arrays: xp.concat(arrays, axis=1), *results)
 
 
-def falls_short(backend: Backend, result: Result, settings: Settings, faint: float) -> Array:
+def falls_short(backend: Backend, result: Result, settings: Settings, faint: Array) -> Array:
     """(B, 1, 1): whether QR might do better.
 
-    A tie means columns that are equal to within rounding over the penalty. Under a `faint`
-    penalty they may differ enough to matter.
+    A tie means columns that are equal to within rounding over the penalty. `faint` marks the
+    ties in which they may differ enough to matter.
     """
-    doubtful = (result.tie_penalty < faint) & (result.status == float(Status.CONVERGED))
+    doubtful = faint & (result.status == float(Status.CONVERGED))
     short = (result.status == float(Status.INACCURATE)) | doubtful
     if settings.max_iter is None:
         short = short | (result.status == RUNNING)

@@ -72,7 +72,8 @@ def _from_summaries(folds: Folds, some: list[Fold], lasso: Lasso) -> Iterator[Sc
     l1, ridge = split_penalty(backend, lasso.factor, weights, lasso.l1_ratio)
     alphas, settings = lasso.alphas.tolist(), lasso.settings
     result = sweep(backend, found, folds.problem.tol, l1, ridge, alphas, settings)
-    again = backend.to_host(falls_short(backend, result, settings, _FAINT) | ~found.sound)
+    short = falls_short(backend, result, settings, result.tie_penalty < _FAINT)
+    again = backend.to_host(short | ~found.sound)
     theta, statuses = _by_alpha(backend, found.scales, result.coef), backend.to_host(result.status)
     for index, (fold, train) in enumerate(zip(some, trains, strict=True)):
         if again[index].any():

@@ -35,6 +35,7 @@ _TARGET_BLOCK = 2048
 _PATH_ENTRIES = 2**20
 """The same for the lasso, in coefficients along one fold's path."""
 _SCORE_ACCURACY, _CURVE_ACCURACY, _LEVERAGE_ACCURACY = 1e-9, 1e-7, 1e-10
+_LEAST_SQUARE = 1e-305
 
 
 class Scores(NamedTuple):
@@ -147,6 +148,14 @@ def _side_by_side(backend: Backend, summaries: list[Any]) -> Summary | None:
     return Summary(frame._replace(y_shift=y_shift), Gram(gram.zz, zy, yy))
 
 
+def _underflows(data: Data, mse: Array) -> bool:
+    """Whether a curve is zero because y is too small to square, and not because it is constant."""
+    if not (vanished := (mse < _LEAST_SQUARE).all(axis=0)).any():
+        return False
+    sizes = np.abs(data.backend.to_host(data.Y), dtype=np.float64)
+    return bool((vanished & (sizes > 0) & (sizes < 1e10 * _LEAST_SQUARE**0.5)).any())
+
+
 def _choose(data: Data, alphas: Array, scores: Scores, per_target: bool) -> tuple[Any, Curve]:
     """The alpha with the least mean error, which is the first of those that tie."""
     if not isinstance(per_target, bool | np.bool_):
@@ -154,7 +163,7 @@ def _choose(data: Data, alphas: Array, scores: Scores, per_target: bool) -> tupl
     per_target = per_target and not data.one_target
     fold_mse, fold_r2 = scores if per_target else (part.mean(axis=-1) for part in scores)
     mse = fold_mse.mean(axis=0)
-    if not np.isfinite(mse).any(axis=0).all():
+    if not np.isfinite(mse).any(axis=0).all() or _underflows(data, mse):
         raise ValueError("The held-out errors lie beyond the range of float64. Rescale y.")
     best = alphas[np.where(np.isnan(mse), np.inf, mse).argmin(axis=0)]
     curve = Curve(*map(data.home.to_device, (alphas, mse, fold_mse, fold_r2)))
