@@ -1,5 +1,7 @@
 """Cross-validation against fits that really leave the rows out."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -150,8 +152,11 @@ def test_a_wild_value_does_not_reach_the_fit_that_leaves_it_out(shape, place, ro
         np.testing.assert_allclose(
             linreg.cross_validate(X, y, cv=cv, alpha=1).mse, expected[:, 2], 1e-5
         )
-    expected = refitted(linreg.lasso, X, y, cv, [0.1])[..., 0]
-    np.testing.assert_allclose(linreg.lasso_cv(X, y, [0.1], cv=cv).cv.fold_mse, expected, 1e-4)
+    with warnings.catch_warnings():
+        if place == "row" and shape[1] > n:  # trained on, it makes all the columns nearly equal
+            warnings.simplefilter("ignore", linreg.ConvergenceWarning)
+        expected = refitted(linreg.lasso, X, y, cv, [0.1])[..., 0]
+        np.testing.assert_allclose(linreg.lasso_cv(X, y, [0.1], cv=cv).cv.fold_mse, expected, 1e-4)
     np.testing.assert_allclose(
         linreg.ridge_cv(X, y, ALPHAS).cv.mse, left_out(X, y, ALPHAS)[:, 0], 1e-5
     )
@@ -309,3 +314,10 @@ def test_errors_too_small_to_square_choose_no_alpha(search):
     with pytest.raises(ValueError, match="Rescale y"):
         search(X, 1e-170 * y, 3)
     assert search(X, np.ones(20), 3).intercept == 1
+
+
+def test_a_traced_alpha_is_refused():
+    jax = pytest.importorskip("jax")
+    X, y = map(jax.numpy.asarray, problem())
+    with pytest.raises(TypeError, match="JAX cannot trace it"):
+        jax.grad(lambda alpha: linreg.cross_validate(X, y, alpha=alpha).mse.sum())(1.0)

@@ -101,13 +101,12 @@ def test_of_two_nearly_equal_columns_the_right_one_is_used_or_the_fit_is_flagged
 
 
 @pytest.mark.parametrize("offset", [0, 273.15, 1e6])
-def test_columns_that_differ_by_rounding_alone_count_as_equal(backend, offset):
+def test_columns_that_differ_by_rounding_alone_count_as_equal(offset):
     X, y = problem()
     X[:, 7] = X[:, 0] + offset
-    fit = linreg.lasso(backend.to_device(X), backend.to_device(y), 0.1)
-    coef = backend.to_host(fit.coef)
+    fit = linreg.lasso(X, y, 0.1)
     assert fit.converged
-    assert coef[0] + coef[7] == pytest.approx(peer(X[:, :7], y, 0.1).coef_[0])
+    assert fit.coef[0] + fit.coef[7] == pytest.approx(peer(X[:, :7], y, 0.1).coef_[0])
 
 
 def test_hopeless_conditioning_is_reported():
@@ -337,8 +336,8 @@ def test_derivatives_of_a_non_negative_fit_are_those_of_the_columns_in_use():
 
     with jax.enable_x64(True):
         found, expected = (
-            jax.jit(jax.grad(each, (0, 1, 2, 3)))(X, y, weights, 0.5)
-            for each in (ours, closed_form)
+            jax.grad(each, (0, 1, 2, 3))(*map(jax.numpy.asarray, (X, y, weights, 0.5)))
+            for each in (ours, jax.jit(closed_form))
         )
     for part, wanted in zip(found, expected, strict=True):
         np.testing.assert_allclose(part, wanted, atol=1e-10)

@@ -102,3 +102,16 @@ def test_bad_input_is_named(path):
     X[3, 1] = np.inf
     with pytest.raises(ValueError, match="infinity in row 3, column 1"):
         path(X, y)
+
+
+def test_a_lasso_path_has_derivatives():
+    jax = pytest.importorskip("jax")
+    X, y = problem()
+
+    def size(X, y):
+        return (linreg.lasso_path(X, y, [0.05, 0.5], l1_ratio=0.7, tol=1e-12).coef ** 2).sum()
+
+    turn = 1e-6 * np.random.default_rng(1).normal(size=X.shape)
+    gradient = np.asarray(jax.grad(size)(*map(jax.numpy.asarray, (X, y))))
+    change = (size(X + turn, y) - size(X - turn, y)) / 2
+    assert (gradient * turn).sum() == pytest.approx(change, rel=1e-4)

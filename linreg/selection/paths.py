@@ -12,6 +12,7 @@ from linreg.backends import Array, Backend, compiled
 from linreg.backends.trees import tree_map
 from linreg.direct import ladder
 from linreg.fit import Fit
+from linreg.gradients import attach
 from linreg.inputs import Data, Shape, flatten
 from linreg.l1 import solve
 from linreg.l1.fitting import (
@@ -25,7 +26,7 @@ from linreg.l1.fitting import (
 from linreg.l1.solve import Solved
 from linreg.options import Options
 from linreg.posing import DIRECT_TOL, pose
-from linreg.problem import Solution
+from linreg.problem import Problem, Solution
 from linreg.selection import grids
 from linreg.selection.folds import require_valid
 from linreg.selection.ridge_folds import can_summarise
@@ -130,15 +131,36 @@ def lasso_path(
         problem, order = problem._replace(penalty=ridge), np.argsort(-grid, kind="stable")
         with settings_for(chosen, len(grid) * math.prod(batch) * problem.rows.k) as settings:
             solved = solve.solve_path(
-                backend, problem, l1, grid[order].tolist(), settings, None, found
+                backend, *backend.detach((problem, l1)), grid[order].tolist(), settings, None, found
             )
         solution = _alpha_first(backend, solved, backend.to_device(np.argsort(order)))
+        if backend.is_traced((problem, l1)):
+            alphas = backend.to_device(grid)
+            theta = _with_derivatives(backend, problem, l1, alphas, solution.theta)
+            solution = solution._replace(theta=theta)
         advice = functools.partial(solve.advice, silent=problem.tol.aim == 0)
         fit = report.deliver(
             data, (len(grid), *batch), solution, advice,
             requested=solve.NAME, fit_intercept=chosen.fit_intercept, positive=chosen.positive,
         )  # fmt: skip
     return _as_path(data, fit, grid)
+
+
+@compiled
+def _with_derivatives(
+    backend: Backend, problem: Problem, l1: Array, alphas: Array, theta: Array
+) -> Array:
+    """`theta`, alpha by alpha, as a function of the problem that it solves."""
+    xp, members = backend.xp, (-1,) * problem.rows.batched
+    each = xp.reshape(theta, (alphas.shape[0], *members, *theta.shape[-2:]))
+
+    def at(index: Any, done: Array) -> Array:
+        alpha = alphas[index]
+        penalised = problem._replace(penalty=problem.penalty * alpha)
+        here = xp.reshape(backend.arange(len(alphas)) == index, (-1,) + (1,) * (each.ndim - 1))
+        return xp.where(here, attach(backend, penalised, l1 * alpha, each[index]), done)
+
+    return xp.reshape(backend.repeat(alphas.shape[0], at, each), theta.shape)
 
 
 @compiled

@@ -65,9 +65,13 @@ def _read(
         if batch := data.batch or factor.shape[:-2]:
             raise ValueError(f"{purpose} takes one problem, not a batch {batch}. Call it for each.")
         problem = pose(data, (), options, tols[data.dtype])
-    if data.backend.is_traced((problem, factor)):
-        raise TypeError(f"{purpose} decides from the data's values, so JAX cannot trace it.")
+    _require_concrete(data.backend, (problem, factor), purpose)
     return data, problem, factor
+
+
+def _require_concrete(backend: Backend, values: Any, purpose: str) -> None:
+    if backend.is_traced(values):
+        raise TypeError(f"{purpose} decides from the data's values, so JAX cannot trace it.")
 
 
 def _scores(folds: Folds, scored: Iterable[tuple[Fold, Array]]) -> Scores:
@@ -187,8 +191,9 @@ def cross_validate(
     data, problem, factor = _read("cross_validate", X, y, penalty_factor, chosen, DIRECT_TOL)
     rounds = splits.read(cv, data, X)
     with data.backend.numerics():
-        given = data.backend.to_host(penalties.read_alpha(data, alpha))[0]
-        alphas, places = np.unique(given, return_inverse=True)
+        given = penalties.read_alpha(data, alpha)
+        _require_concrete(data.backend, given, "cross_validate")
+        alphas, places = np.unique(data.backend.to_host(given)[0], return_inverse=True)
         ridge = Ridge(None, factor, chosen, _SCORE_ACCURACY)
         _, scores, _ = _ridge_scores(data, problem, rounds, alphas, ridge)
     own = (part[:, places, np.arange(problem.rows.k)].mean(axis=-1) for part in scores)
