@@ -237,6 +237,10 @@ class Backend:
 
     # Factorisations. None raises: a member that fails is not finite, and the others are unharmed.
 
+    def each_matrix(self, function: Callable[..., T], *matrices: Array) -> T:
+        """Apply one of `xp.linalg`'s factorisations to stacks of the same shape."""
+        return function(*matrices)
+
     def inverse_cholesky(self, matrix: Array) -> Array:
         """The upper triangular P with P·Pᵀ = matrix⁻¹."""
         order, columns = matrix.shape[-1], []
@@ -270,7 +274,8 @@ class Backend:
     def svd(self, matrix: Array) -> tuple[Array, Array, Array]:
         """The thin U, singular values as a row, and V."""
         xp, usable = self.xp, self.all_finite(matrix)
-        U, values, Vt = xp.linalg.svd(xp.where(usable, matrix, 0.0), full_matrices=False)
+        thin = functools.partial(xp.linalg.svd, full_matrices=False)
+        U, values, Vt = self.each_matrix(thin, xp.where(usable, matrix, 0.0))
         return U, xp.where(usable, values[..., None, :], xp.nan), Vt.mT
 
     def all_finite(self, matrix: Array) -> Array:

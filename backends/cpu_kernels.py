@@ -24,6 +24,7 @@ from linreg.backends.simd import (
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 _LINE = 64
+_FLUSH = 32
 _add_one, _add_two, _add_three = (outer_products(STRIP, vectors) for vectors in (1, 2, 3))
 _add_tall = outer_products(2 * STRIP, 1)  # four sums alone would leave the multipliers waiting
 
@@ -117,10 +118,15 @@ def gram(
             else:
                 ahead = (after, count * X.itemsize, column_step, p)
             _multiply(tile, count, width, total, X, ahead)
-        for i in range(width):
-            for j in range(i, width):
-                out[i, j, member] = out[j, i, member] = total[i, j]
-                total[i, j] = 0.0
+            # Emptying `total` now and then keeps every running sum short, and so its rounding.
+            if top + height >= stop or (top - start) // height % _FLUSH == _FLUSH - 1:
+                earlier = top - start >= _FLUSH * height
+                for i in range(width):
+                    for j in range(i, width):
+                        value = total[i, j] + (out[i, j, member] if earlier else 0.0)
+                        out[i, j, member], total[i, j] = value, 0.0
+                        if top + height >= stop:
+                            out[j, i, member] = value
 
 
 @_kernel("contract")

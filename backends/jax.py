@@ -47,6 +47,14 @@ def _concatenate(parts: list[Any], overlap: int) -> Any:
     return tree_map(lambda *arrays: jnp.concat([*arrays[:-1], arrays[-1][overlap:]]), *parts)
 
 
+def _cholesky_root(matrix: Array) -> Array:
+    return _solve_upper(jnp.linalg.cholesky(matrix).mT, jnp.eye(len(matrix), dtype=matrix.dtype))
+
+
+def _solve_upper(upper: Array, right: Array) -> Array:
+    return lax.linalg.triangular_solve(upper, right, left_side=True)
+
+
 class JaxBackend(Backend):
     def __init__(self) -> None:
         super().__init__("jax", jnp)
@@ -165,18 +173,34 @@ class JaxBackend(Backend):
     def cross(self, left: Array, right: Array) -> Array:
         return jnp.einsum("...ni,...nj->...ij", left, right)
 
+    def each_matrix(self, function: Callable[..., T], *matrices: Array) -> T:
+        """On the CPU LAPACK gets one matrix at a time, under a caller's `vmap` too.
+
+        A batched call waits for XLA's thread pool from inside it, so two at once can deadlock.
+        """
+
+        def single(*matrices: Array) -> T:  # JAX would pass on the defaults of `function` as arrays
+            return function(*matrices)
+
+        mapped: Callable[..., T] = single
+        if not self.on_gpu:
+            mapped = jax.custom_batching.sequential_vmap(single)  # type: ignore[no-untyped-call]
+        for _ in matrices[0].shape[:-2]:
+            mapped = jax.vmap(mapped)
+        return mapped(*matrices)
+
     def inverse_cholesky(self, matrix: Array) -> Array:
         if matrix.ndim == 3 and matrix.shape[-1] <= _UNROLLED_ORDER:
             return super().inverse_cholesky(matrix)
-        return self.solve_triangular(jnp.linalg.cholesky(matrix).mT, self.eye(matrix.shape[-1]))
+        return self.each_matrix(_cholesky_root, matrix)
 
     def solve_triangular(self, upper: Array, right: Array) -> Array:
         batch = jnp.broadcast_shapes(upper.shape[:-2], right.shape[:-2])
         upper, right = (jnp.broadcast_to(a, (*batch, *a.shape[-2:])) for a in (upper, right))
-        return lax.linalg.triangular_solve(upper, right, left_side=True)
+        return self.each_matrix(_solve_upper, upper, right)
 
     def qr_factor(self, matrix: Array) -> Array:
-        return jnp.linalg.qr(matrix, mode="r")
+        return self.each_matrix(functools.partial(jnp.linalg.qr, mode="r"), matrix)
 
     def fold(
         self,

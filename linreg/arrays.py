@@ -80,6 +80,11 @@ def _on_host(value: Any, name: str) -> Array:
                 f"{name}{list(index)} is {entry!r}, which is {kind}. "
                 "Replace it with a number, or drop its row."
             )
+        if isinstance(entry, int) and abs(entry) > 2**64 and float(entry) != entry:
+            raise ValueError(
+                f"{name}{list(index)} is {entry}, which float64 would round. "
+                "Subtract an offset from its column, or convert it to float yourself."
+            )
     return array.astype(np.float64)
 
 

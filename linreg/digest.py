@@ -17,11 +17,14 @@ from linreg.direct.cholesky import gram_roundoff, in_range
 from linreg.direct.doubled import Pair
 from linreg.direct.factor import length
 from linreg.direct.ladder import summarise
+from linreg.direct.qr import sharpened
 from linreg.direct.survey import survey
 from linreg.problem import Problem
 
 _FEW_ENTRIES = 2**14
 """So few entries go straight to QR, which takes no longer than checking their Gram matrix."""
+_FEW_ROWS = 32
+"""Over so few rows, rounding errors cannot add up."""
 _MOST_GROWTH = 100
 """A second pass may magnify the rounding of a column this much, and still take QR's place."""
 
@@ -77,7 +80,9 @@ def of_rows(backend: Backend, problem: Problem) -> Digest | None:
     frame, valid = survey(backend, problem)
     if not valid[0, 0]:
         return None
-    upper = _householder(backend, rows, frame)
+    upper = _householder(backend, rows, frame, None)
+    if rows.n > _FEW_ROWS:
+        upper = sharpened(backend, _householder, rows, frame, upper)
     return _from_triangle(rows, *map_arrays(backend.to_host, (frame, upper)))
 
 
@@ -151,8 +156,9 @@ def _turned(backend: Backend, rows: Rows, frame: Frame, inverse: Array, theta: A
     return backend.fold(_block_turned, rows, frame, inverse, theta)
 
 
-def _block_triangle(backend: Backend, block: Rows, frame: Frame) -> Array:
-    return reduced(backend, backend.design(block, frame, backend.xp.float64), 1 + block.p)
+def _block_triangle(backend: Backend, block: Rows, frame: Frame, turn: Array) -> Array:
+    columns = backend.design(block, frame, backend.xp.float64)
+    return reduced(backend, columns if turn is None else columns @ turn, 1 + block.p)
 
 
 def _stack(backend: Backend, first: Array, second: Array) -> Array:
@@ -160,8 +166,10 @@ def _stack(backend: Backend, first: Array, second: Array) -> Array:
 
 
 @compiled
-def _householder(backend: Backend, rows: Rows, frame: Frame) -> Array:
-    return backend.fold(_block_triangle, rows, frame, merge=functools.partial(_stack, backend))
+def _householder(backend: Backend, rows: Rows, frame: Frame, turn: Array) -> Array:
+    return backend.fold(
+        _block_triangle, rows, frame, turn, merge=functools.partial(_stack, backend)
+    )
 
 
 def _from_triangle(rows: Rows, frame: Frame, upper: Array) -> Digest:

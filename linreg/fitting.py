@@ -5,6 +5,8 @@ import functools
 import math
 from typing import Any
 
+import numpy as np
+
 from linreg import groups, inputs, penalties, report, routing, solvers
 from linreg.backends import Gram
 from linreg.direct import ladder
@@ -61,7 +63,10 @@ def ridge(
 
 
 def _fit(X: Any, y: Any, alpha: Any, penalty_factor: Any, options: Options) -> Fit:
-    _choose_solver(options.solver)  # a typo is refused before a stream is read
+    solver = _choose_solver(options.solver)  # a typo is refused before a stream is read
+    rates: Any = getattr(solver, "learning_rate", None)
+    if options.groups is not None and (options.start is not None or np.ndim(rates)):
+        raise ValueError("groups takes neither a start nor several learning rates.")
 
     def fit(data: Data, alpha: Any) -> Fit:
         return fit_data(data, alpha, penalty_factor, options)

@@ -81,3 +81,14 @@ raise SystemExit(os.waitpid(child, 0)[1] != 0)
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
 def test_a_worker_forked_during_a_pass():
     assert subprocess.run([sys.executable, "-c", FORK_DURING_A_PASS], timeout=60).returncode == 0
+
+
+def test_batched_factorisations_on_jax_from_several_threads():
+    """XLA's batched LAPACK calls can deadlock, so a process of its own has a time limit."""
+    script = (
+        "import numpy as np, linreg; from concurrent.futures import ThreadPoolExecutor\n"
+        "X = np.random.default_rng(0).standard_normal((144, 400, 12))\n"
+        "fit = lambda _: linreg.ols(X, X.sum(-1), solver='qr', backend='jax').coef\n"
+        "assert np.allclose(list(ThreadPoolExecutor(4).map(fit, range(12))), 1)"
+    )
+    assert subprocess.run([sys.executable, "-c", script], timeout=120).returncode == 0

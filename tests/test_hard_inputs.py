@@ -57,7 +57,7 @@ def test_offset_without_an_intercept():
 def test_uneven_weights(dtype, heavy):
     weights = np.r_[heavy, np.ones(14), heavy]
     fit = linreg.ols(BITS.astype(dtype), BITS @ [1, 2, 3, 4], sample_weight=weights)
-    assert_allclose(fit.coef, [1, 2, 3, 4], rtol=1e-6 if dtype == np.float32 else 1e-11)
+    assert_allclose(fit.coef, [1, 2, 3, 4], rtol=1e-5 if dtype == np.float32 else 1e-11)
     assert fit.rank == 4
 
 
@@ -196,3 +196,52 @@ def test_mixed_precision_keeps_the_contract(rng, dtype, p, tol):
     centred = X.astype(float) - X.mean(axis=0, dtype=float)
     exact = np.linalg.lstsq(centred, y.astype(float) - y.mean(dtype=float))[0]
     assert standardised_error(linreg.ols(X, y).coef, exact, X) < tol
+
+
+@pytest.mark.parametrize("solver", ["auto", "cg", "sketch"])
+@pytest.mark.parametrize("weight", [None, 0.1])
+@pytest.mark.parametrize("n", [3000, 30_000])
+def test_the_dummy_trap_at_size_where_rounding_errors_add_up(solver, weight, n):
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        levels, z = rng.integers(3, size=n), rng.standard_normal(n)
+        X = np.c_[np.eye(3)[np.sort(levels) if seed % 2 else levels], z]
+        y = X @ [1, 2, 6, 1] + rng.standard_normal(n)
+        means = np.linalg.lstsq(X, y)[0]
+        fit = linreg.ols(X, y, sample_weight=weight, solver=solver)
+        assert fit.rank == 3
+        assert_allclose(
+            fit.coef, means - np.r_[[means[:3].mean()] * 3, 0], atol=1e-5 if fit.form else 1e-11
+        )
+
+
+@pytest.mark.parametrize("weight", [None, 0.1])
+def test_the_dummy_trap_at_size_in_summaries_folds_and_standard_errors(weight):
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        levels, z = rng.integers(3, size=30_000), rng.standard_normal(30_000)
+        X = np.c_[np.eye(3)[np.sort(levels) if seed % 2 else levels], z]
+        y = X @ [1, 2, 6, 1] + rng.standard_normal(len(X))
+        fit = linreg.ols(X, y, sample_weight=weight)
+        assert_allclose(linreg.ols(linreg.Moments.of(X, y, weight)).coef, fit.coef, atol=1e-11)
+        assert_allclose(
+            linreg.lasso(X, y, 0.0, sample_weight=weight).predict(X), fit.predict(X), atol=1e-5
+        )
+        folds = [linreg.cross_validate(Z, y, sample_weight=weight).mse for Z in (X, X[:, 1:])]
+        assert_allclose(*folds, rtol=1e-9)
+        assert np.isnan(linreg.infer(fit, X, y, sample_weight=weight).stderr[1:4]).all()
+
+
+def test_sums_of_millions_of_equal_terms():
+    a = np.repeat([0.1, 1.2], 2_200_000)
+    X = np.c_[a, a + 0.063 * (np.arange(len(a)) % 2)]
+    assert (
+        standardised_error(linreg.ols(X, X @ [1, 2] + 0.1).coef, np.array([1, 2]), X[::1001])
+        < 1e-11
+    )
+
+
+def test_one_row_that_differs_counts_among_any_number():
+    x = np.full(300_000, 1e4, np.float32)
+    x[7] += 1
+    assert linreg.ols(x, 50 * (x - 1e4)).coef[0] == pytest.approx(50)

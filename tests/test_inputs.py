@@ -100,6 +100,8 @@ def with_value(array, index, value):
         ((X, Y), {"alpha": [1, 2]}, ValueError, "path"),
         ((X, Y), {"penalty_factor": [1, 2]}, ValueError, "3 features"),
         ((X, Y), {"solver": "gd", "start": [1, 2]}, ValueError, r"needs \(3,\)"),
+        (([10**20 + 1, 10**20], [1, 2]), {}, ValueError, "would round"),
+        ((X, Y), {"solver": "gd", "start": [1, 2, 3], "groups": Y}, ValueError, "neither a start"),
         ((X, Y), {"solver": "gd", "positive": True}, ValueError, "positive"),
     ],
 )

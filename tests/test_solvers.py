@@ -163,6 +163,14 @@ def test_a_small_gradient_does_not_pass_for_convergence():
         assert not linreg.ols(Z, y, solver=Nesterov(form="data"), max_iter=150).converged
 
 
+def test_a_near_dependency_is_not_taken_for_an_exact_one():
+    rng = np.random.default_rng(6)
+    Z = rng.standard_normal((1500, 520))
+    Z[:, 1] = Z[:, 0] + 1e-7 * Z[:, 1]
+    with pytest.warns(linreg.ConvergenceWarning):
+        assert not linreg.ols(Z, rng.standard_normal(1500), solver="cg").converged
+
+
 def test_the_intercept_must_converge_too():
     x = np.tile([-10.0, 10], 50)
     solver = GradientDescent(standardize=False)

@@ -57,7 +57,7 @@ def _graded_qr(backend: Backend, matrix: Array, kept: Array) -> tuple[Array, Arr
     """Q and R⁻¹. Householder QR keeps rows of very different sizes accurate if the large lead."""
     xp, eye = backend.xp, backend.eye(matrix.shape[-1])
     order = xp.argsort(-xp.max(xp.abs(matrix), axis=-1, keepdims=True), axis=-2)
-    Q, upper = xp.linalg.qr(xp.take_along_axis(matrix, order, axis=-2))
+    Q, upper = backend.each_matrix(xp.linalg.qr, xp.take_along_axis(matrix, order, axis=-2))
     Q = xp.where(kept, xp.take_along_axis(Q, xp.argsort(order, axis=-2), axis=-2), 0.0)
     return Q, backend.solve_triangular(upper + eye * backend.double(~kept), eye)
 

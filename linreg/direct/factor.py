@@ -97,8 +97,11 @@ def newton_step(backend: Backend, factor: Factor, descent: Array) -> Array:
 
 
 def contracts(factor: Factor) -> Array:
-    """Whether the factor is so near the truth that each correction gains a digit at least."""
-    return factor.inflation < 0.05 / factor.roundoff
+    """Whether the factor is so near the truth that each correction gains digits.
+
+    The margin is for repeated values, whose rounding errors add up where others cancel.
+    """
+    return factor.inflation < 0.005 / factor.roundoff
 
 
 def input_noise(backend: Backend, problem: Problem, frame: Frame, norms: Array) -> Array:

@@ -198,9 +198,9 @@ def orthogonal_factor(
     backend: Backend, problem: Problem, frame: Frame, upper: Array, method: str = "auto"
 ) -> tuple[Factor, Array]:
     """The factor from Z's triangle, and whether the columns are clearly independent."""
-    by_svd = functools.partial(factor_svd, backend)
     factor, clear = factor_triangle(backend, problem, frame, upper)
     if method != "qr":
+        by_svd = functools.partial(factor_svd, backend)
         factor = backend.revise(~clear | (method == "svd"), factor, by_svd, problem, frame, upper)
     return factor, clear
 

@@ -5,6 +5,7 @@ factorizations.
 """
 
 import functools
+from typing import Any
 
 from linreg.backends import Array, Backend, Frame, Rows, compiled
 from linreg.direct.factor import (
@@ -18,6 +19,8 @@ from linreg.direct.factor import (
 from linreg.problem import ROUNDOFF, Problem, framed_penalty
 
 QR_ROUNDOFF = 8 * ROUNDOFF
+_DOUBTFUL = 1e-8
+"""A column may be dependent if the others leave no more than this share of it."""
 
 
 def square_triangle(backend: Backend, matrix: Array) -> Array:
@@ -32,17 +35,57 @@ def stack_triangles(backend: Backend, first: Array, second: Array) -> Array:
     return backend.qr_factor(backend.join([first, second], axis=-2))
 
 
-def _block_triangle(backend: Backend, block: Rows, frame: Frame) -> Array:
-    return square_triangle(backend, backend.design(block, frame, backend.xp.float64))
+def _block_triangle(backend: Backend, block: Rows, frame: Frame, turn: Array) -> Array:
+    columns = backend.design(block, frame, backend.xp.float64)
+    return square_triangle(backend, columns if turn is None else columns @ turn)
 
 
 @compiled
+def fold_triangles(
+    backend: Backend, rows: Rows, frame: Frame, turn: Array, *, of_block: Any = _block_triangle
+) -> Array:
+    merge, least = functools.partial(stack_triangles, backend), min(12 * rows.width, 4096)
+    return backend.fold(of_block, rows, frame, turn, merge=merge, least_rows=least)
+
+
 def triangle(backend: Backend, rows: Rows, frame: Frame) -> Array:
     """The R of √weights · [Z, Y]."""
-    merge = functools.partial(stack_triangles, backend)
-    return backend.fold(
-        _block_triangle, rows, frame, merge=merge, least_rows=min(12 * rows.width, 4096)
+    return sharpened(
+        backend, fold_triangles, rows, frame, fold_triangles(backend, rows, frame, None)
     )
+
+
+@compiled
+def remainders(backend: Backend, upper: Array, *, q: int) -> tuple[Array, Array]:
+    """A matrix I + N that takes from each nearly dependent column of Z its fit by the others.
+
+    N² = 0, so its inverse is I − N. Also returns whether there is such a column.
+    """
+    xp, width = backend.xp, upper.shape[-1]
+    square, eye = upper[..., :q, :q], backend.eye(q)
+    pivots, norms = xp.abs(backend.diagonal(square)), length(backend, square).mT
+    weak = pivots <= _DOUBTFUL * norms
+    doubtful = weak & (norms > 0)
+    fits = backend.solve_triangular(xp.where(weak, eye, square), eye)
+    nilpotent = (
+        backend.eye(width, q) @ xp.where(doubtful.mT, fits - eye, 0.0) @ backend.eye(q, width)
+    )
+    return backend.eye(width) + nilpotent, xp.any(doubtful, axis=-2, keepdims=True)
+
+
+def sharpened(backend: Backend, again: Any, rows: Rows, frame: Frame, upper: Array) -> Array:
+    """A rough triangle, made anew by `again(backend, rows, frame, turn)` if its rank is in doubt.
+
+    On repeated values, such as indicators, Householder's errors do not cancel but add up along a
+    block, and can pass for an independent direction. They are relative to each column, so they do
+    no harm to a column that holds only its remainder.
+    """
+
+    def redo(rows: Rows, frame: Frame, turn: Array) -> Array:
+        return again(backend, rows, frame, turn) @ (2 * backend.eye(turn.shape[-1]) - turn)
+
+    turn, doubtful = remainders(backend, upper, q=1 + rows.p)
+    return backend.revise(doubtful, upper, redo, rows, frame, turn)
 
 
 def penalty_roots(backend: Backend, problem: Problem, frame: Frame, like: Array) -> Array:

@@ -4,7 +4,6 @@ Columns are scaled so that the rounding in each has norm 1. A direction v is the
 singular value is at most 1 + ‖v‖₁, about the most that rounding can add along it.
 """
 
-import functools
 from typing import NamedTuple
 
 from linreg.backends import Array, Backend, Frame, Rows, compiled
@@ -13,10 +12,11 @@ from linreg.direct.factor import Factor, assess, input_noise, length, with_condi
 from linreg.direct.qr import (
     QR_ROUNDOFF,
     column_norms,
+    fold_triangles,
     noise_levels,
     penalised,
+    remainders,
     square_triangle,
-    stack_triangles,
 )
 from linreg.problem import ROUNDOFF, TINY, Problem, column_units, with_constant
 
@@ -58,8 +58,8 @@ def _balanced_gram(backend: Backend, block: Rows, frame: Frame) -> Array:
     return backend.cross(Z, Z)
 
 
-def _unweighted_triangle(backend: Backend, block: Rows, frame: Frame) -> Array:
-    return square_triangle(backend, _without_weights(backend, block, frame))
+def _unweighted_triangle(backend: Backend, block: Rows, frame: Frame, turn: Array) -> Array:
+    return square_triangle(backend, _without_weights(backend, block, frame) @ turn)
 
 
 def _evident_rank(backend: Backend, problem: Problem, frame: Frame) -> Array:
@@ -97,6 +97,40 @@ def _decompose(
     matrix = full[..., 1:, 1:] / noise.mT
     _, values, V = backend.svd(matrix)
     return _Spectrum(matrix, noise, values, V, numerical_rank(backend, values, V))
+
+
+def _largest_misfit(
+    backend: Backend, block: Rows, frame: Frame, vectors: Array, typical: Array
+) -> Array:
+    """For each vector, the largest |row · vector| in units of the row's size along it."""
+    xp, Z = backend.xp, _without_weights(backend, block, frame)
+    return backend.column_maxima(
+        xp.abs(Z @ vectors) / ((xp.abs(Z) + typical) @ xp.abs(vectors) + TINY)
+    )
+
+
+def _with_credible_rounding(
+    backend: Backend, problem: Problem, frame: Frame, upper: Array, full: Array
+) -> Problem:
+    """Treat columns as exact if a few rows set them apart by far more than rounding could.
+
+    Their norm would not show it, since the rounding of many rows outweighs any one.
+    """
+    xp, p = backend.xp, problem.rows.p
+    _, noise, _, V, rank = _decompose(backend, problem, frame, upper, full)
+    slopes, pivot = V / noise, full[..., :1, :1]
+    vectors = backend.join([-(full[..., :1, 1:] @ slopes) / pivot, slopes], axis=-2)
+    shift = frame.x_shift * (1.0 if frame.units is None else frame.units.x)
+    weight = xp.where(upper[..., :1, :1] != 0, xp.abs(upper[..., :1, :1]), problem.rows.n**0.5)
+    typical = length(backend, upper) / weight + with_constant(backend, 0.0, xp.abs(shift).mT).mT
+    rows = problem.rows._replace(Y=None)
+    misfit = backend.fold(_largest_misfit, rows, frame, vectors, typical, merge=xp.maximum)
+    eps = problem.eps + 0 * noise
+    real = ~leading(backend, rank, p) & (
+        problem.entrywise * misfit > 32 * backend.column_maxima(eps)
+    )
+    exact = xp.any(real & (xp.abs(V) > 0.01), axis=-1, keepdims=True)
+    return problem._replace(eps=xp.where(exact, 0.0, eps))
 
 
 class _Echelon(NamedTuple):
@@ -186,12 +220,15 @@ def norm_metric(backend: Backend, problem: Problem, frame: Frame) -> Array:
 def factor_svd(backend: Backend, problem: Problem, frame: Frame, upper: Array) -> Factor:
     """The factor from the triangle of Z, for columns that may be dependent."""
     xp, full = backend.xp, penalised(backend, problem, frame, upper)
+    problem = _with_credible_rounding(backend, problem, frame, upper, full)
     spectrum = witness = _decompose(backend, problem, frame, upper, full)
     rank = xp.maximum(spectrum.rank, problem.entrywise * _evident_rank(backend, problem, frame))
     if problem.rows.weights is not None:
         # The null space does not depend on the weights, and uneven ones would blur it.
-        merge, bare = functools.partial(stack_triangles, backend), problem._replace(penalty=None)
-        even = backend.fold(_unweighted_triangle, problem.rows._replace(Y=None), frame, merge=merge)
+        bare, rows = problem._replace(penalty=None), problem.rows._replace(Y=None)
+        turn, _ = remainders(backend, upper, q=1 + rows.p)
+        even = fold_triangles(backend, rows, frame, turn, of_block=_unweighted_triangle)
+        even = even @ (2 * backend.eye(1 + rows.p) - turn)
         witness = _decompose(backend, bare, frame, even, penalised(backend, bare, frame, even))
         rank = xp.maximum(rank, problem.entrywise * witness.rank)
         agrees = problem.entrywise * witness.rank == rank

@@ -11,8 +11,10 @@ from linreg.backends import Array
 from linreg.solvers.objective import Objective
 from linreg.solvers.protocol import Solver
 
-_EXHAUSTED = 1e-31
-"""Below this share of its first size the gradient is all rounding, and following it does harm."""
+_FAINT, _EXHAUSTED = 1e-26, 1e-31
+"""Shares of its first size at which the gradient may be, and surely is, all rounding."""
+_FLAT, _NULL = 1e-3, 1e-14
+"""Shares of the largest curvature. Rounding along a null direction would be followed for ever."""
 
 
 class State(NamedTuple):
@@ -21,6 +23,7 @@ class State(NamedTuple):
     direction: Array
     size: Array  # gradientᵀ · preconditioned gradient
     first_size: Array
+    steepest: Array  # the largest curvature along any direction so far
     steps: int
 
 
@@ -44,18 +47,26 @@ class ConjugateGradient(Solver):
     def begin(self, objective: Objective, theta: Array, gradient: Array) -> State:
         direction = self._scaled(objective, gradient)
         size = objective.dot(gradient, direction)
-        return State(theta, gradient, direction, size, size, 0)
+        return State(theta, gradient, direction, size, size, objective.xp.zeros_like(size), 0)
 
     def step(self, objective: Objective, state: State) -> State:
         bend = objective.curvature(state.direction)
-        alive = objective.xp.where(state.size > _EXHAUSTED * state.first_size, state.size, 0.0)
-        length = objective.ratio(alive, objective.dot(state.direction, bend))
+        rise = objective.dot(state.direction, bend)
+        steepest, spent = state.steepest, state.size <= _EXHAUSTED * state.first_size
+        if not self.preconditioned:  # a preconditioner keeps to the row space
+            curvature = objective.ratio(rise, objective.dot(state.direction, state.direction))
+            steepest = objective.xp.maximum(steepest, curvature)
+            faint = (state.size < _FAINT * state.first_size) & (curvature < _FLAT * steepest)
+            spent = spent | faint | (curvature < _NULL * steepest)
+        alive = objective.xp.where(spent, 0.0, state.size)
+        length = objective.ratio(alive, rise)
         gradient = state.gradient - length * bend
         scaled = self._scaled(objective, gradient)
         size = objective.dot(gradient, scaled)
         direction = scaled + objective.ratio(size, alive) * state.direction
+        direction = objective.xp.where(spent, 0.0, direction)
         theta = state.theta - length * state.direction
-        return State(theta, gradient, direction, size, state.first_size, state.steps + 1)
+        return State(theta, gradient, direction, size, state.first_size, steepest, state.steps + 1)
 
     def passes(self, state: State, steps: int) -> float:
         return 1 + steps

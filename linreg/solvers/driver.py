@@ -227,6 +227,14 @@ def _advance(
     return backend.while_loop(proceed, block, (run, history))
 
 
+def _shortened(backend: Backend, plan: Plan, theta: Array) -> tuple[Array, Array]:
+    """θ in the frame at its least norm, and its error, measured anew against that."""
+    objective = Objective(backend, plan.setup)
+    theta, left = least_norm(backend, plan.setup, theta)
+    error, _ = _measure(objective, plan, objective.from_frame(theta))
+    return theta, left + backend.xp.max(error, axis=-1, keepdims=True)
+
+
 @compiled
 def _conclude(backend: Backend, plan: Plan, run: _Run, *, rule: _Rule) -> Solution:
     xp, setup, verdict = backend.xp, plan.setup, run.verdict
@@ -240,9 +248,9 @@ def _conclude(backend: Backend, plan: Plan, run: _Run, *, rule: _Rule) -> Soluti
     if factor is not None:
         rank, condition = factor.rank, factor.condition
         dependent = (rank < setup.problem.rows.p) & (setup.problem.tol.aim > 0)
-        shorten = functools.partial(least_norm, backend)
+        shorten = functools.partial(_shortened, backend)
         theta, error = backend.revise(
-            dependent & (status == 0), (theta, error), shorten, setup, theta, error
+            dependent & (status == 0), (theta, error), shorten, plan, theta
         )
         failed = (status == 0) & ~(error <= setup.problem.tol.accept)
         status = xp.where(failed, float(Status.INACCURATE), status)

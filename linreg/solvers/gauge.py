@@ -9,7 +9,8 @@ from typing import NamedTuple
 from linreg.backends import Array
 from linreg.direct.cholesky import gram_roundoff
 from linreg.direct.factor import length, newton_step, peak
-from linreg.problem import ROUNDOFF
+from linreg.direct.svd import norm_metric
+from linreg.problem import ROUNDOFF, with_constant
 from linreg.solvers.objective import Coordinates, Objective
 
 
@@ -18,6 +19,7 @@ class Gauge(NamedTuple):
     spreads: Array  # (..., q, 1)
     y_spreads: Array  # (..., 1, k); of a constant target, its norm
     least: Array  # the Hessian's least eigenvalue in `standard` coordinates, or None
+    null: Array  # beside `least`: a random null vector in the frame, or zeros
 
 
 def relative_error(objective: Objective, gauge: Gauge, theta: Array, descent: Array) -> Array:
@@ -37,6 +39,13 @@ def relative_error(objective: Objective, gauge: Gauge, theta: Array, descent: Ar
         reach = backend.column_maxima(gauge.spreads * scales)
         error = reach * length(backend, gradient)
         error = xp.where(error == 0, 0.0, error / gauge.least)
+        # No gradient shows a drift along the null space, away from the least norm.
+        metric = with_constant(backend, 0.0, norm_metric(backend, setup.problem, setup.frame))
+        null = metric * gauge.null
+        drift = objective.ratio(
+            xp.abs(objective.dot(null, metric * coefficients)), objective.dot(null, null)
+        )
+        error = error + drift * peak(backend, gauge.spreads, gauge.null)
     else:
         return xp.full_like(descent[..., :1, :], xp.inf)
     # Coefficients that are all zero are held to a small share of y, less for a heavy penalty.

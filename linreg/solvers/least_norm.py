@@ -8,8 +8,9 @@ from linreg.solvers.objective import Setup
 _MAX_PROJECTIONS = 40
 
 
-def least_norm(backend: Backend, setup: Setup, theta: Array, error: Array) -> tuple[Array, Array]:
-    """H⁺·H·θ, the shortest θ in the user's units with the same fitted values, and its error.
+def least_norm(backend: Backend, setup: Setup, theta: Array) -> tuple[Array, Array]:
+    """H⁺·H·θ, the shortest θ in the user's units with the same fitted values, and what
+    that leaves in doubt.
 
     It is refined, since the factor may be a sketch's or an ill-conditioned one.
     """
@@ -29,6 +30,6 @@ def least_norm(backend: Backend, setup: Setup, theta: Array, error: Array) -> tu
     shortest, left, _ = backend.while_loop(
         lambda now: xp.any(now[1] > setup.problem.tol.aim / 100) & (now[2] < _MAX_PROJECTIONS),
         correct,
-        (xp.zeros_like(theta), xp.ones_like(error), 0),
+        (xp.zeros_like(theta), xp.ones_like(theta[..., :1, :1]), 0),
     )
-    return shortest, error + left + factor.unseen
+    return shortest, left + factor.unseen

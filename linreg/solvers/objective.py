@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from linreg.backends import Array, Backend, Frame, Gradient, Gram, Rows
 from linreg.direct.factor import Factor, newton_step
-from linreg.problem import TINY, Problem, framed_penalty
+from linreg.problem import ROUNDOFF, TINY, Problem, framed_penalty
 
 
 class Coordinates(NamedTuple):
@@ -116,7 +116,7 @@ class Objective:
             zr, rr = backend.gradient(self.setup.problem.rows, self.setup.frame, coefficients)
         else:
             zr = gram.zy - backend.matmul(gram.zz, coefficients)
-            rr = self.xp.abs(gram.yy - self.dot(coefficients, gram.zy + zr))
+            rr = self.xp.maximum(gram.yy - self.dot(coefficients, gram.zy + zr), ROUNDOFF * gram.yy)
         if self._penalty is not None:
             rr = rr + self.dot(coefficients, self._penalty * coefficients)
         return Gradient(self._penalised(zr, coefficients), rr)

@@ -132,9 +132,9 @@ def prepare(
     uniform = wide and not solver.preconditioned and (factor is None or problem.penalty is not None)
     standard = _coordinates(backend, problem, frame, columns, False)
     setup = Setup(problem, frame, standard, columns.weight, gram if form == "gram" else None)
-    least = None
+    least = null = None
     if judged and factor is None:
-        least, singular, steps = spectrum.probe(backend, setup, max(max_iter, 1000))
+        least, singular, null, steps = spectrum.probe(backend, setup, max(max_iter, 1000))
         uniform, passes = singular | uniform, passes + steps
 
     if not solver.standardize:
@@ -145,17 +145,22 @@ def prepare(
     if solver.needs_smoothness and (rate is None or zz is not None):
         setup = setup._replace(smoothness=spectrum.largest(backend, setup, zz))
         passes += spectrum.POWER_STEPS * (zz is None)
-    gauge = _gauge(backend, frame, standard, columns, least)
+    gauge = _gauge(backend, frame, standard, columns, least, null)
     return Plan(setup._replace(factor=factor, learning_rate=rate), gauge, valid, passes, zz)
 
 
 @compiled
 def _gauge(
-    backend: Backend, frame: Frame, standard: Coordinates, columns: _Columns, least: Array
+    backend: Backend,
+    frame: Frame,
+    standard: Coordinates,
+    columns: _Columns,
+    least: Array,
+    null: Array,
 ) -> Gauge:
     q, norms = standard.scales.shape[-2], backend.xp.sqrt(columns.squares)
     spreads = with_constant(backend, 0.0, norms[..., 1:q, :])
     level = abs(frame.y_shift) * (1.0 if frame.units is None else frame.units.y)
     y_spreads = norms[..., q:, :].mT
     y_spreads = backend.xp.where(y_spreads > 0, y_spreads, level * backend.xp.sqrt(columns.weight))
-    return Gauge(standard, spreads, y_spreads + TINY, least)
+    return Gauge(standard, spreads, y_spreads + TINY, least, null)

@@ -14,7 +14,7 @@ import numpy as np
 from linreg.backends import Array, Backend, Frame, Rows, compiled
 from linreg.direct.factor import Factor
 from linreg.direct.ladder import orthogonal_factor
-from linreg.direct.qr import square_triangle, triangle
+from linreg.direct.qr import fold_triangles, sharpened, square_triangle, triangle
 from linreg.options import require_count
 from linreg.problem import Problem
 from linreg.solvers.cg import ConjugateGradient, State
@@ -52,6 +52,7 @@ class Sketch(ConjugateGradient):
             )
             tags = backend.to_device(draws[None] if rows.batched else draws)
             upper = _sketched_triangle(backend, rows._replace(tags=tags), frame, band=band)
+            upper = sharpened(backend, fold_triangles, rows, frame, upper)
         return orthogonal_factor(backend, problem, frame, upper)[0]
 
     def step(self, objective: Objective, state: State) -> State:

@@ -11,6 +11,7 @@ from linreg.solvers.cg import ConjugateGradient, State
 from linreg.solvers.objective import Objective, Setup
 
 POWER_STEPS = 16
+_NULL = 1e-20
 _RESOLVED = 1e-3
 """A random vector has a part this small along a given eigenvector once in a thousand draws."""
 
@@ -46,6 +47,7 @@ def largest(backend: Backend, setup: Setup, zz: Array) -> Array:
 class Probe(NamedTuple):
     least: Array  # about the smallest eigenvalue that is not zero; 0 if it was not found
     singular: Array
+    null: Array  # (..., q, 1): a random null vector in the frame, or zeros
     steps: Array
 
 
@@ -67,7 +69,11 @@ def probe(backend: Backend, setup: Setup, max_steps: int) -> Probe:
         return length(backend, state.theta) > _RESOLVED
 
     def going(state: State) -> Array:
-        return unresolved(state) & (state.size > 1e-26 * state.first_size)
+        return (
+            unresolved(state)
+            & (state.size > 1e-26 * state.first_size)
+            & (length(backend, state.direction) > 0)
+        )
 
     def step(_: Array, search: _Search) -> _Search:
         now = search.state
@@ -87,5 +93,14 @@ def probe(backend: Backend, setup: Setup, max_steps: int) -> Probe:
     first = search(vector)
     singular = unresolved(first.state) & ~going(first.state)
     last = backend.cond(xp.any(singular), lambda: search(vector - first.state.theta), lambda: first)
-    least = xp.where(unresolved(last.state), 0.0, xp.maximum(last.least, 0.0))
-    return Probe(least, singular, first.state.steps + backend.double(singular) * last.state.steps)
+    # The data resolve far smaller curvatures than the iteration does, and may show it to be real.
+    null = objective.forward(xp.where(singular, first.state.theta, 0.0))
+    moved = backend.gradient(setup.problem.rows._replace(Y=None), setup.frame, null).rr
+    rounding = xp.maximum(
+        16 * backend.column_maxima(setup.problem.eps + 0 * null[..., 1:, :]) ** 2, _NULL
+    )
+    real = moved / setup.weight > rounding * objective.dot(first.state.theta, first.state.theta)
+    least = xp.where(unresolved(last.state) | real, 0.0, xp.maximum(last.least, 0.0))
+    return Probe(
+        least, singular, null, first.state.steps + backend.double(singular) * last.state.steps
+    )
