@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 def shifted(backend: Backend, values: Array, shift: Array, unit: Array = None) -> Array:
     """(values − shift) · unit in float64. Scaling comes first, so nothing overflows."""
     values = backend.double(values)
+    if shift is None:
+        return values
     return values - shift if unit is None else values * unit - shift * unit
 
 

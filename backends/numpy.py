@@ -23,6 +23,14 @@ def _lapack() -> Any:
     return lapack
 
 
+def _is_near_origin(rows: Rows, frame: Frame) -> bool:
+    """Whether a large X, by a sample, is shifted by no more than a few times its spread."""
+    if rows.weights is not None or rows.batched or rows.X.size < 2**17:
+        return False
+    distances = np.abs(rows.X[:: max(1, rows.n // 16)] - frame.x_shift)
+    return bool((np.abs(frame.x_shift) <= 16 * np.median(distances, axis=0)).all())
+
+
 class NumpyBackend(Backend):
     block_bytes = 2**19
 
@@ -162,7 +170,21 @@ class NumpyBackend(Backend):
         dense = rows.X.itemsize in rows.X.strides[-2:]
         if theta.shape[-1] <= 4 and dense and cpu_launch.applies(rows, frame):
             return cpu_launch.gradient(rows, frame, theta)
-        return super().gradient(rows, frame, theta)
+        if frame.units is not None or not _is_near_origin(rows, frame):
+            return super().gradient(rows, frame, theta)
+        # Shifting θ instead of X spares a copy of each block, at a cost of a few bits at most.
+        level = frame.constant * theta[..., :1, :] - frame.x_shift @ theta[..., 1:, :]
+        moved = self.join([level, theta[..., 1:, :]], axis=-2)
+        zr, rr = self.fold(
+            blocks.gradient,
+            rows,
+            Frame(None, frame.y_shift, 1.0),
+            moved,
+            least_rows=2**18 // rows.p,
+        )
+        total = zr[..., :1, :]
+        slopes = zr[..., 1:, :] - frame.x_shift.mT * total
+        return Gradient(np.concat([frame.constant * total, slopes], axis=-2), rr)
 
     def anchor(self, rows: Rows) -> tuple[Array, Array]:
         x, y = super().anchor(rows)

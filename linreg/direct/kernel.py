@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from linreg.backends import Array, Backend, Frame, compiled
+from linreg.backends import Array, Backend, Frame, Rows, compiled
 from linreg.backends.blocks import framed
 from linreg.direct.factor import largest_eigenvalue, length, peak, sum_of_squares
 from linreg.direct.qr import QR_ROUNDOFF
@@ -64,7 +64,9 @@ def solve_kernel(backend: Backend, problem: Problem, bound: float) -> Solution:
         ridge = backend.column_maxima(penalty)
         stretch = xp.where(penalty == ridge, 1.0, xp.sqrt(ridge / penalty))
         X = X * stretch.mT
-    kernel = backend.cross(X.mT, X.mT) + ridge * backend.eye(n)
+    zeros = xp.zeros_like(X[..., :1].mT)
+    transposed = backend.gram(Rows(X.mT, X[..., :1, :].mT), Frame(zeros, zeros[..., :1], 0.0))
+    kernel = transposed.zz[..., 1:, 1:] + ridge * backend.eye(n)
     trace = backend.column_sums(backend.diagonal(kernel))
     # Centring leaves the kernel singular along the constant, where Y has nothing either.
     root = backend.inverse_cholesky(kernel + trace / n * constant * constant.mT)

@@ -61,9 +61,8 @@ def is_wide(problem: Problem) -> bool:
 def threads_for(backend: Backend, problem: Problem) -> AbstractContextManager[Any]:
     """Where the passes are the work, the algebra between them must not compete for cores."""
     n, p = problem.rows.X.shape[-2:]
-    return (
-        backend.small_algebra() if p < min(n, _THREADED_ORDER) and n * p > SMALL else nullcontext()
-    )
+    tall_or_flat = min(n, p) < _THREADED_ORDER and n * p > SMALL
+    return backend.small_algebra() if tall_or_flat else nullcontext()
 
 
 def solve(
