@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,13 @@ def _lapack() -> Any:
     from scipy.linalg import lapack  # takes longer to import than NumPy does
 
     return lapack
+
+
+def _inverse_cholesky(matrix: Array) -> Array | None:
+    # SciPy has its own BLAS, whose threads would compete with NumPy's long after a short job.
+    with threads.serial_blas() if 64 < len(matrix) < 1000 else nullcontext():
+        upper, failed = _lapack().dpotrf(matrix)
+        return None if failed else _lapack().dtrtri(upper, overwrite_c=True)[0]
 
 
 def _is_near_origin(rows: Rows, frame: Frame) -> bool:
@@ -102,8 +109,7 @@ class NumpyBackend(Backend):
 
     def inverse_root(self, matrix: Array) -> Array:
         if matrix.ndim == 2:
-            upper, failed = _lapack().dpotrf(matrix)
-            root = None if failed else _lapack().dtrtri(upper, overwrite_c=True)[0]
+            root = _inverse_cholesky(matrix)
         else:
             root = cpu_launch.inverse_root(matrix) if matrix.shape[-1] <= 2 * _TINY else None
         return super().inverse_root(matrix) if root is None else root
@@ -113,10 +119,8 @@ class NumpyBackend(Backend):
             if matrix.shape[-1] <= _TINY < matrix.shape[0]:
                 return super().inverse_cholesky(matrix)
             return np.stack([self.inverse_cholesky(member) for member in matrix])
-        upper, failed = _lapack().dpotrf(matrix)
-        if failed:
-            return np.full_like(matrix, np.nan)
-        return _lapack().dtrtri(upper, overwrite_c=True)[0]
+        root = _inverse_cholesky(matrix)
+        return np.full_like(matrix, np.nan) if root is None else root
 
     def solve_triangular(self, upper: Array, right: Array) -> Array:
         if upper.ndim == 3 or right.ndim == 3:
@@ -159,6 +163,12 @@ class NumpyBackend(Backend):
         if not self._compiles_gram(rows, frame):
             return super().gram(rows, frame, single=single)
         return blocks.split_gram(self, cpu_launch.gram(rows, frame, single=single), 1 + rows.p)
+
+    def column_moments(self, rows: Rows, frame: Frame) -> tuple[Array, Array]:
+        if rows.width > 128 or not self._compiles_gram(rows, frame):
+            return super().column_moments(rows, frame)
+        products = cpu_launch.gram(rows, frame, single=False)  # quicker than NumPy's two sums
+        return products[..., :1], self.diagonal(products)
 
     def prefers_single(self, rows: Rows) -> bool:
         # The compiled kernel reads float32 and sums in float64 at little extra cost.

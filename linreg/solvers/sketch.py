@@ -32,7 +32,7 @@ class Sketch(ConjugateGradient):
 
     name = "sketch"
     max_iter = 200
-    check_every = 5
+    check_every = 4
     forms = ("data",)
     preconditioned = True
 
