@@ -22,7 +22,7 @@ from linreg.solvers.objective import Objective
 
 _COPIES = 4
 """Each row goes into this many rows of the sketch, so that no two important ones merge for good."""
-_RESTART = 10
+_RESTART = 12
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Sketch(ConjugateGradient):
 
     name = "sketch"
     max_iter = 200
-    check_every = 4
+    check_every = 6
     forms = ("data",)
     preconditioned = True
 
