@@ -53,8 +53,9 @@ def _fill(X: Any, y: Any, arena: Arena) -> None:
         X[rows], y[rows] = X_chunk, y_chunk
 
 
-def _stream(scale: float) -> Heat:
-    chunk, count, held = _CHUNK.scaled(scale**0.5), math.ceil(500 * scale**0.5), 10
+def _stream(rows: int, scale: float) -> Heat:
+    chunk = replace(_CHUNK, rows=rows).scaled(scale**0.5)
+    count, held = math.ceil(100_000_000 / rows * scale**0.5), 2_000_000 // rows
 
     def streamed(arena: Arena) -> Answer:
         making = 0.0
@@ -83,7 +84,8 @@ def _stream(scale: float) -> Heat:
     ]
     facts = {**whole.facts(), "target": 1 / 1.3}
     opener = partial(_open_chunk, chunk)
-    return Heat(f"Stream, {whole.label}", "numpy", opener, entrants, 16 * chunk.nbytes, facts)
+    title = f"Stream, {whole.label}, {count} chunks"
+    return Heat(title, "numpy", opener, entrants, (held + 6) * chunk.nbytes, facts)
 
 
 def _memory_map(scale: float) -> Heat:
@@ -209,7 +211,13 @@ def _sparse(scale: float) -> Heat:
     return Heat(case, "numpy", open_matrix, entrants, 64 * rows * per_row, facts)
 
 
-LARGE = {"stream": _stream, "memory-map": _memory_map, "dask": _dask, "sparse": _sparse}
+LARGE: dict[str, Callable[[float], Heat]] = {
+    "stream": partial(_stream, 500_000),
+    "stream-small": partial(_stream, 200_000),
+    "memory-map": _memory_map,
+    "dask": _dask,
+    "sparse": _sparse,
+}
 
 
 def scale(
