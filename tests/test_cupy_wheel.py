@@ -1,6 +1,6 @@
 """The stand-in, and every CuPy name in the library, against the real wheel, which needs no GPU.
 
-pip install --no-deps --target DIR cupy-cuda13x cuda-pathfinder
+pip install --no-deps --target DIR "cupy-cuda13x==14.2.*" cuda-pathfinder
 LINREG_CUPY_WHEEL=DIR pytest tests/test_cupy_wheel.py
 """
 
