@@ -391,6 +391,9 @@ class Backend:
     def take_rows(self, rows: Rows, index: Array) -> Rows:
         return tree_map(lambda array: self.xp.take(array, index, axis=-2), rows)
 
+    def take_columns(self, X: Array, index: Array) -> Array:
+        return self.xp.take(X, index, axis=-1)
+
     def scatter_rows(self, values: Array, targets: Array, factors: Array, size: int) -> Array:
         """`size` rows, where row targets[i, j] receives factors[i, j] · values[..., i, :]."""
         hits = self.double(targets[None, ...] == self.arange(size)[:, None, None])

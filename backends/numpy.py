@@ -209,6 +209,9 @@ class NumpyBackend(Backend):
             lambda a: a.take(index, axis=-2) if a.flags.c_contiguous else a[..., index, :], rows
         )
 
+    def take_columns(self, X: Array, index: Array) -> Array:
+        return X[..., index]
+
     def scatter_rows(self, values: Array, targets: Array, factors: Array, size: int) -> Array:
         if (scattered := cpu_launch.scatter_rows(values, targets, factors, size)) is not None:
             return scattered

@@ -183,6 +183,9 @@ class SparsePasses(Backend):
     def take_rows(self, rows: Rows, index: Array) -> Rows:
         return super().take_rows(rows._replace(X=None), index)._replace(X=rows.X[index])
 
+    def take_columns(self, X: Array, index: Array) -> Array:
+        return X[:, index]
+
     def apply(self, X: Array, coef: Array) -> Array:
         matrix = self.to_device(X)
         if coef.ndim == 2:

@@ -100,6 +100,30 @@ def test_of_two_nearly_equal_columns_the_right_one_is_used_or_the_fit_is_flagged
             assert error(X, fit.coef, exact_optimum(X, y, alpha, fit.coef)) < 1e-6
 
 
+def among_sparse_columns(X, seed):
+    others = scipy.sparse.random_array((len(X), 2100), density=0.01, rng=seed) * 1e-9
+    return scipy.sparse.hstack([X, others]).tocsr()
+
+
+@pytest.mark.parametrize("distance", [1e-5, 1e-7, 1e-9, 1e-10, 1e-11, 1e-12])
+@pytest.mark.parametrize("alpha", [0.1, 1e-2, 1e-4])
+def test_conjugate_gradients_use_the_right_one_of_two_nearly_equal_columns(distance, alpha):
+    for seed in range(6):
+        X, y = twins(distance, seed)
+        fit = linreg.lasso(among_sparse_columns(X, seed), y, alpha)
+        assert not fit.coef[3:].any()
+        assert error(X, fit.coef[:3], exact_optimum(X, y, alpha, fit.coef[:3])) < 1e-6
+
+
+def test_conjugate_gradients_accept_equal_columns_and_flag_those_they_cannot_tell(monkeypatch):
+    monkeypatch.setattr("linreg.l1.solve.LARGEST_ORDER", 0)
+    X, y = twins(0, 1)
+    fit = linreg.lasso(X, y, 0.01)
+    assert fit.coef[:2].sum() == pytest.approx(peer(X[:, 1:], y, 0.01).coef_[0])
+    with pytest.warns(linreg.ConvergenceWarning, match="nearly dependent"):
+        assert not linreg.lasso(*twins(1e-11, 0), 0.01).converged
+
+
 @pytest.mark.parametrize("offset", [0, 273.15, 1e6])
 def test_columns_that_differ_by_rounding_alone_count_as_equal(offset):
     X, y = problem()

@@ -10,6 +10,8 @@ from linreg.direct.qr import QR_ROUNDOFF
 from linreg.l1.faces import Face, Factored, Iterated, Layout, Noise, norm, pick, times
 from linreg.problem import ROUNDOFF
 
+BLUR = 8 * QR_ROUNDOFF
+"""How far arithmetic may move a standardised column. Columns nearer than that count as equal."""
 _KERNEL_DAMPING = 1e-8
 """Woodbury's identity divides by the ridge penalty, so a preconditioner takes at least this."""
 
@@ -163,13 +165,16 @@ class PassForm(NamedTuple):
     def most_rank(self) -> int:
         return self.rows.n
 
-    def product(self, backend: Backend, coef: Array) -> Array:
+    def bend(self, backend: Backend, coef: Array) -> tuple[Array, Array]:
+        """XᵀX·w, and ‖Xw‖²."""
         xp, coef = backend.xp, (coef * self.scales).mT
         theta = xp.concat([-self.means @ coef, coef], axis=-2)
-        sums = backend.gradient(
-            self.rows, self.frame, theta if self.rows.batched else theta[0, ...]
-        )
-        return (sums.zr[..., :1, :].mT * self.means - sums.zr[..., 1:, :].mT) * self.scales
+        theta = theta if self.rows.batched else theta[0, ...]
+        zr, rr = backend.gradient(self.rows, self.frame, theta)
+        return (zr[..., :1, :].mT * self.means - zr[..., 1:, :].mT) * self.scales, rr.mT
+
+    def product(self, backend: Backend, coef: Array) -> Array:
+        return self.bend(backend, coef)[0]
 
     def slope(self, backend: Backend, targets: Array, coef: Array) -> tuple[Array, Noise]:
         noise = _noise_of_products(backend, self.roundoff, coef)
@@ -181,11 +186,11 @@ class PassForm(NamedTuple):
         frame = self.frame._replace(x_shift=self.frame.x_shift[:, index])
         if frame.units is not None:
             frame = frame._replace(units=frame.units._replace(x=frame.units.x[:, index]))
-        rows = self.rows._replace(X=self.rows.X[:, index])
+        rows = self.rows._replace(X=layout.backend.take_columns(self.rows.X, index))
         means, scales = layout.gather(self.means), layout.gather(self.scales)
         return PassForm(rows, frame, means, scales, self.roundoff)
 
-    def face(self, layout: Layout, ridge: Array, thorough: Array) -> Face:
+    def face(self, layout: Layout, ridge: Array, thorough: Array) -> Iterated:
         backend, diagonal = layout.backend, ridge + 64 * self.roundoff
         # Selecting sparse columns costs about one product, but makes a GPU wait.
         selects = backend.is_sparse and not backend.on_gpu and layout.columns.shape[1] == 1

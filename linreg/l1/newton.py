@@ -12,8 +12,8 @@ from typing import NamedTuple, cast
 from linreg.backends import Array, Backend, compiled
 from linreg.backends.trees import T, tree_map
 from linreg.l1.faces import Face, Factored, Layout, Noise, largest, norm, times, total
-from linreg.l1.forms import CarefulForm, Form
-from linreg.l1.ties import least_curvature
+from linreg.l1.forms import CarefulForm, Form, PassForm
+from linreg.l1.ties import least_curvature, probed_curvature
 from linreg.status import Status
 
 RUNNING = float(Status.STEP_LIMIT)  # which is what remains if the steps run out
@@ -45,6 +45,7 @@ class Result(NamedTuple):
     tie_stiffness: Array  # the same, without l1 where it cannot choose between equal columns
     losses: Array = None  # (B, K, steps)
     errors: Array = None
+    in_play: Array = None  # (B, K, p), after passes over X: false where the optimum is surely zero
 
 
 class _Point(NamedTuple):
@@ -193,7 +194,8 @@ def _advance(
     tie_penalty = xp.where(gap.flat, xp.zeros_like(error), xp.inf)
     result = Result(coef, status, error, now.result.n_iter + 1, tie_penalty, tie_penalty)
     if now.result.losses is not None:
-        later, past = backend.arange(now.result.losses.shape[-1]) >= now.steps, now.result[-2:]
+        later = backend.arange(now.result.losses.shape[-1]) >= now.steps
+        past = now.result.losses, now.result.errors
         losses, errors = _choose(backend, later, (_loss(backend, form, task, point), error), past)
         result = result._replace(losses=losses, errors=errors)
 
@@ -253,7 +255,7 @@ def _with_ties(
     backend: Backend, form: Form, task: Task, limits: Limits, end: _State, positive: bool
 ) -> Result:
     """Account for the coefficients whose place on the face, or off it, rounding has decided."""
-    xp, (coef, slope, _, noise) = backend.xp, end.point
+    xp, (coef, slope, descent, noise) = backend.xp, end.point
     pull = slope if positive else xp.abs(slope)
     tied = (coef == 0) & (slope != 0) & (pull > task.l1 - noise.tie)
     tied = tied | ((end.result.tie_penalty == 0) & (coef != 0))
@@ -264,11 +266,19 @@ def _with_ties(
         for l1 in (task.l1, xp.where(begins, task.l1, 0.0))
     )
     result = end.result._replace(tie_penalty=penalty, tie_stiffness=stiffness)
-    if not isinstance(form, CarefulForm):
+    converged = result.status == float(Status.CONVERGED)
+    if isinstance(form, CarefulForm):
+        undecided = tied & (coef == 0) & converged
+        doubt = noise.tie / least_curvature(backend, form, coef != 0, undecided, task.ridge)
+    elif isinstance(form, PassForm):
+        unsettled, used = norm(backend, descent) + noise.tie, coef != 0
+        chosen = (used | tied) & converged & xp.any(used, axis=-1, keepdims=True)
+        doubt = unsettled / probed_curvature(backend, form, chosen, task.ridge)
+        # The fitted values, and so every slope, are within √(2 · duality gap) of the optimum's.
+        reach = 2 * xp.sqrt(unsettled * norm(backend, coef))
+        result = result._replace(in_play=used | ((pull >= task.l1 - reach) & (slope != 0)))
+    else:
         return result
-
-    undecided = tied & (coef == 0) & (result.status == float(Status.CONVERGED))
-    curvature = least_curvature(backend, form, coef != 0, undecided, task.ridge)
-    doubt = noise.tie / curvature / yardstick(backend, coef, task.ridge)
+    doubt = doubt / yardstick(backend, coef, task.ridge)
     status = xp.where(doubt > limits.accept, float(Status.INACCURATE), result.status)
     return result._replace(status=status, error=xp.maximum(result.error, doubt))

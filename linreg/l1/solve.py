@@ -1,11 +1,14 @@
 """Minimise the objective of a `Problem` plus 2 · Σ l1 · |θ|, for one penalty or a path of them.
 
 Tall problems are solved on XᵀX, wide ones on X, and those too large for either by passes over X.
-A problem on which rounding leaves doubt is solved again by QR.
+A problem on which rounding leaves doubt is solved again by QR, or after passes over X, on
+just the columns that are still in play.
 """
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from linreg import memory
 from linreg.backends import Array, Backend, Frame, compiled
@@ -39,10 +42,12 @@ class Solved(NamedTuple):
     errors: Array = None
 
 
+def _largest_gram(backend: Backend) -> int:
+    return _LARGEST_SPARSE_GRAM if backend.is_sparse else LARGEST_ORDER
+
+
 def uses_gram(backend: Backend, problem: Problem) -> bool:
-    if backend.is_sparse:
-        return problem.rows.p <= _LARGEST_SPARSE_GRAM
-    return problem.rows.p <= LARGEST_ORDER and not is_wide(problem)
+    return problem.rows.p <= _largest_gram(backend) and (backend.is_sparse or not is_wide(problem))
 
 
 def _route(backend: Backend, problem: Problem) -> Callable[..., Standard]:
@@ -113,13 +118,16 @@ def _climb(
     l1, ridge, start = batched((l1, ridge, start))
     result = sweep(backend, found, tol, l1, ridge, alphas, settings, start)
     solved = _in_user_terms(backend, found.scales, result, CHOLESKY)
+    quiet = settings._replace(tick=None)
     if isinstance(found.form, PassForm):
-        return solved
+        if backend.is_traced(result) or not backend.xp.any(falls_short(backend, result, settings)):
+            return solved
+        posed = problem._replace(penalty=ridge), l1, alphas, quiet
+        return _on_columns(backend, backend.to_host(result.in_play), *posed) or solved
 
     def by_qr(problem: Problem, frame: Frame, l1: Array, ridge: Array, start: Array) -> Solved:
         careful = standard.by_columns(backend, problem, frame, careful=True)
         careful = careful._replace(sound=backend.all_finite(careful.targets))
-        quiet = settings._replace(tick=None)
         result = sweep(backend, careful, tol, l1, ridge, alphas, quiet, start)
         return _in_user_terms(backend, careful.scales, result, QR)
 
@@ -133,6 +141,23 @@ def _climb(
 
 
 _climb_compiled = compiled(_climb)
+
+
+def _on_columns(
+    backend: Backend, in_play: Array, problem: Problem, l1: Array, alphas: Sequence[float],
+    settings: Settings,
+) -> Solved | None:  # fmt: skip
+    """Solve for the columns in play, with the others at zero. None if they are too many."""
+    xp, rows, kept = backend.xp, problem.rows, np.append(True, in_play.any(axis=(0, 1)))
+    if kept.all() or not 1 < kept.sum() <= 1 + _largest_gram(backend):
+        return None
+    places = np.flatnonzero(kept)
+    X = backend.take_columns(rows.X, backend.to_device(places[1:] - 1))
+    l1, ridge = (xp.take(a, backend.to_device(places), axis=1) for a in (l1, problem.penalty))
+    fewer = problem._replace(rows=rows._replace(X=X), penalty=ridge)
+    solved = solve_path(backend, fewer, l1, alphas, settings)
+    theta = xp.take(solved.theta, backend.to_device(np.cumsum(kept) - 1), axis=-1)
+    return solved._replace(theta=xp.where(backend.to_device(kept), theta, 0.0))
 
 
 @compiled
@@ -149,10 +174,8 @@ def as_solution(backend: Backend, solved: Solved, *, batch_axis: bool) -> Soluti
     return tree_map(lambda field: field[0, ...], solution)
 
 
-def solve_positive(backend: Backend, problem: Problem, l1: Array = None) -> Solution:
-    """OLS or ridge with no coefficient below zero. Any `l1` is added to the objective."""
-    if l1 is None:
-        l1 = backend.zeros((1,) * problem.rows.batched + (1 + problem.rows.p, 1))
+def solve_positive(backend: Backend, problem: Problem, l1: Array) -> Solution:
+    """The optimum with no coefficient below zero."""
     solved = solve_path(backend, problem, l1, [1.0], Settings(positive=True))
     return as_solution(backend, solved, batch_axis=problem.rows.batched)
 

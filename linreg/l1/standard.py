@@ -13,7 +13,7 @@ from linreg.direct.factor import length
 from linreg.direct.ladder import Summary
 from linreg.direct.qr import QR_ROUNDOFF, triangle
 from linreg.l1.faces import largest
-from linreg.l1.forms import CarefulForm, ColumnForm, Form, GramForm, PassForm
+from linreg.l1.forms import BLUR, CarefulForm, ColumnForm, Form, GramForm, PassForm
 from linreg.problem import ROUNDOFF, Problem, anchored, in_frame, in_user_units, with_constant
 
 _HEAVIEST = 1e150
@@ -121,7 +121,7 @@ def by_columns(
     roundoff = xp.zeros_like(scales.weight) + (QR_ROUNDOFF if careful else 2 * QR_ROUNDOFF)
     shift = frame.x_shift if frame.units is None else frame.x_shift * frame.units.x
     offsets = xp.abs(shift + scales.split(scales.means)[0]) * xp.sqrt(scales.weight)
-    blur = 8 * QR_ROUNDOFF + 2 * ROUNDOFF * offsets * scales.inverses(backend)[0]
+    blur = BLUR + 2 * ROUNDOFF * offsets * scales.inverses(backend)[0]
     form = (CarefulForm if careful else ColumnForm)(columns[:, : rows.p, :], roundoff, blur)
     return Standard(form, columns[:, rows.p :, :], scales, sound)
 

@@ -158,13 +158,15 @@ def sweep(
     return tree_map(lambda *arrays: xp.concat(arrays, axis=1), *results)
 
 
-def falls_short(backend: Backend, result: Result, settings: Settings, faint: Array) -> Array:
+def falls_short(
+    backend: Backend, result: Result, settings: Settings, faint: Array = False
+) -> Array:
     """(B, 1, 1): whether QR might do better.
 
     A tie means columns that are equal to within rounding over the penalty. `faint` marks the
     ties in which they may differ enough to matter.
     """
-    doubtful = faint & (result.status == float(Status.CONVERGED))
+    doubtful = (result.status == float(Status.CONVERGED)) & faint
     short = (result.status == float(Status.INACCURATE)) | doubtful
     if settings.max_iter is None:
         short = short | (result.status == RUNNING)
