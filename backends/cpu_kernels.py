@@ -10,10 +10,11 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 
+from linreg.backends.emitter import LANES, VECTOR_BYTES
 from linreg.backends.simd import (
-    LANES,
     STRIP,
-    VECTOR_BYTES,
+    add_multiples,
+    dots,
     outer_products,
     pointer,
     prefetch,
@@ -153,12 +154,6 @@ def inverse_root(matrix: Any, root: Any) -> None:
 
 
 @_kernel()
-def _minus(value: Any, shift: float) -> Any:
-    """Compiled on its own, so that callers that reorder their sums cannot take it apart."""
-    return value - shift
-
-
-@_kernel("reassoc", "contract")
 def _gradient_by_rows(
     X: Any, place: int, step: int, shift: Any, slopes: Any, residual: Any, weights: Any, zr: Any
 ) -> None:
@@ -166,7 +161,7 @@ def _gradient_by_rows(
 
     For X stored row by row, `step` bytes apart: four rows at a time, used twice while in cache.
     """
-    p, last, weighted = len(slopes), len(residual) - 1, len(weights) > 0
+    last, weighted, ahead = len(residual) - 1, len(weights) > 0, max(4096, 4 * step)
     for top in range(0, last + 1, 4):
         i0, i1, i2, i3 = top, min(top + 1, last), min(top + 2, last), min(top + 3, last)
         w0, w1, w2, w3 = 1.0, 1.0 * (i1 > i0), 1.0 * (i2 > i1), 1.0 * (i3 > i2)
@@ -178,62 +173,46 @@ def _gradient_by_rows(
             stand_in = i0 if w0 != 0 else i1 if w1 != 0 else i2 if w2 != 0 else i3
             i0, i1 = i0 if w0 != 0 else stand_in, i1 if w1 != 0 else stand_in
             i2, i3 = i2 if w2 != 0 else stand_in, i3 if w3 != 0 else stand_in
-        a, b = pointer(X, place + i0 * step), pointer(X, place + i1 * step)
-        c, d = pointer(X, place + i2 * step), pointer(X, place + i3 * step)
-        r0, r1, r2, r3 = residual[i0], residual[i1], residual[i2], residual[i3]
-        f0 = f1 = f2 = f3 = 0.0
-        for j in range(p):
-            f0 += _minus(a[j], shift[j]) * slopes[j]
-            f1 += _minus(b[j], shift[j]) * slopes[j]
-            f2 += _minus(c[j], shift[j]) * slopes[j]
-            f3 += _minus(d[j], shift[j]) * slopes[j]
-        r0, r1, r2, r3 = _minus(r0, f0), _minus(r1, f1), _minus(r2, f2), _minus(r3, f3)
+        rows = place + i0 * step, place + i1 * step, place + i2 * step, place + i3 * step
+        f0, f1, f2, f3 = dots(X, rows, shift, ahead, slopes)
+        r0, r1, r2, r3 = residual[i0] - f0, residual[i1] - f1, residual[i2] - f2, residual[i3] - f3
         residual[i0], residual[i1], residual[i2], residual[i3] = r0, r1, r2, r3
-        for offset in range(0, 4 * p * X.itemsize, _LINE):
-            prefetch(X, place + top * step + max(4096, 8 * step) + offset)
-        s0, s1, s2, s3 = w0 * r0, w1 * r1, w2 * r2, w3 * r3
-        for j in range(p):
-            zr[j] += (
-                _minus(a[j], shift[j]) * s0
-                + _minus(b[j], shift[j]) * s1
-                + _minus(c[j], shift[j]) * s2
-                + _minus(d[j], shift[j]) * s3
-            )
+        add_multiples(X, rows, shift, ahead, zr, (w0 * r0, w1 * r1, w2 * r2, w3 * r3))
 
 
-@_kernel("reassoc", "contract")
+@_kernel()
+def _four(values: Any, first: int, last: int, beyond: float) -> tuple[float, float, float, float]:
+    """values[first : first + 4], with `beyond` for those past `last`."""
+    return (
+        values[first],
+        values[first + 1] if first + 1 <= last else beyond,
+        values[first + 2] if first + 2 <= last else beyond,
+        values[first + 3] if first + 3 <= last else beyond,
+    )
+
+
+@_kernel()
 def _gradient_by_columns(
     X: Any, place: int, step: int, shift: Any, slopes: Any, residual: Any, weights: Any, zr: Any
 ) -> None:
     """The same for X stored column by column. The band of rows stays in cache for both reads."""
-    p, count = len(slopes), len(residual)
-    for j in range(0, p, 4):
-        j1, j2, j3 = min(j + 1, p - 1), min(j + 2, p - 1), min(j + 3, p - 1)
-        a, b = pointer(X, place + j * step), pointer(X, place + j1 * step)
-        c, d = pointer(X, place + j2 * step), pointer(X, place + j3 * step)
-        s0, s1, s2, s3 = shift[j], shift[j1], shift[j2], shift[j3]
-        t0, t1, t2, t3 = (
-            slopes[j],
-            slopes[j1] * (j1 > j),
-            slopes[j2] * (j2 > j1),
-            slopes[j3] * (j3 > j2),
-        )
-        for i in range(count):
-            residual[i] -= (
-                _minus(a[i], s0) * t0 + _minus(b[i], s1) * t1
-                + _minus(c[i], s2) * t2 + _minus(d[i], s3) * t3
-            )  # fmt: skip
-    pull = residual.copy()
+    last, ahead = len(slopes) - 1, len(residual) * X.itemsize
+
+    def columns(j: int) -> tuple[int, int, int, int]:
+        j1, j2, j3 = min(j + 1, last), min(j + 2, last), min(j + 3, last)
+        return place + j * step, place + j1 * step, place + j2 * step, place + j3 * step
+
+    for j in range(0, last + 1, 4):
+        t0, t1, t2, t3 = _four(slopes, j, last, 0.0)
+        origins = _four(shift, j, last, shift[last])
+        add_multiples(X, columns(j), origins, ahead, residual, (-t0, -t1, -t2, -t3))
+    pull = residual.copy() if len(weights) else residual
     for i in range(len(weights)):
         pull[i] = weights[i] * residual[i] if weights[i] != 0 else 0.0
-    for j in range(p):
-        a, s0, product = pointer(X, place + j * step), shift[j], 0.0
-        for offset in range(0, count * X.itemsize, _LINE):
-            prefetch(X, place + j * step + count * X.itemsize + offset)
-        for i in range(count):
-            term = _minus(a[i], s0) * pull[i]
-            product += term if pull[i] != 0 else 0.0
-        zr[j] += product
+    for j in range(0, last + 1, 4):
+        products = dots(X, columns(j), _four(shift, j, last, shift[last]), ahead, pull)
+        for c in range(min(4, last + 1 - j)):
+            zr[j + c] += products[c]
 
 
 @_kernel("reassoc")
@@ -257,7 +236,7 @@ def gradient(
     `theta` is (members, k, q). Y without columns stands for zeros. X's rows or columns are dense.
     """
     p, (member_step, row_step, column_step) = x_shift.shape[1], strides
-    height = max(64, min(2048, 2**15 // p // 8 * 8))
+    height = max(64, min(2048, 2**14 // p // 8 * 8))
     buffer = np.empty(height)
     for member in range(out.shape[0]):
         at = first + member
@@ -267,14 +246,12 @@ def gradient(
             w = weights[min(at, len(weights) - 1), top : top + len(residual)]
             for target in range(out.shape[1]):
                 coefficients, sums = theta[min(at, len(theta) - 1), target], out[member, target]
-                level, origin = (
-                    constant * coefficients[0],
-                    y_shift[min(at, len(y_shift) - 1), min(target, y_shift.shape[1] - 1)],
-                )
+                level = constant * coefficients[0]
+                origin = y_shift[min(at, len(y_shift) - 1), min(target, y_shift.shape[1] - 1)]
                 for i in range(len(residual)):
                     value = Y[y, np.uint64(top + i), target] - origin if Y.shape[2] else 0.0
                     residual[i] = value - level
-                rest = (shift, coefficients[1:], residual, w, sums[1:])
+                rest = (shift, coefficients[1:], residual, w, sums[1 : 1 + p])
                 if column_step == X.itemsize and (p > 1 or row_step != X.itemsize):
                     _gradient_by_rows(X, place, row_step, *rest)
                 else:

@@ -45,30 +45,22 @@ def expect(entries: int) -> None:
         importlib.import_module(_KERNELS)
 
 
-def tile_rows(rows: Rows) -> int:
-    return 64 if rows.width < 256 else 128
-
-
 def gram(rows: Rows, frame: Frame, *, single: bool) -> Array:
     """[Z, Y]ᵀ[Z, Y]. In a batch the members are adjacent in memory, which suits tiny matrices."""
     kernels, width = importlib.import_module(_KERNELS), rows.width
     dtype = np.dtype(np.float32 if single else np.float64)
     lanes = 64 // dtype.itemsize
     padded = (-(-width // lanes) | 1) * lanes  # an odd number of cache lines avoids conflicts
-    data = _arguments(rows, frame)
+    data, height = _arguments(rows, frame), 64 if width < 256 else 128
 
     def run(first: int, count: int, start: int, stop: int) -> Array:
         out = np.empty((width, width, count))
-        tile, total = (
-            _aligned((tile_rows(rows) + 1, padded), dtype),
-            _aligned((padded, padded), float),
-        )
+        tile, total = _aligned((height + 1, padded), dtype), _aligned((padded, padded), float)
         kernels.gram(*data, first, start, stop, tile, total, out)
         return out.transpose(2, 0, 1)
 
-    return _spread(
-        run, rows, member_count((rows, frame)) if rows.batched else 1, least_rows=4 * width
-    )
+    members = member_count((rows, frame)) if rows.batched else 1
+    return _spread(run, rows, members, result_rows=width)
 
 
 def inverse_root(matrices: Array) -> Array | None:
@@ -101,7 +93,7 @@ def gradient(rows: Rows, frame: Frame, theta: Array) -> Gradient:
         return out
 
     members = member_count((rows, frame, theta)) if rows.batched else 1
-    sums = _spread(run, rows, members, least_rows=1).mT
+    sums = _spread(run, rows, members, result_rows=1).mT
     return Gradient(sums[..., :q, :], sums[..., q:, :])
 
 
@@ -124,11 +116,12 @@ def sparse_gradient(X: Any, slopes: Array, residual: Array, weights: Array) -> A
     return threads.run(run, range(0, n, height), functools.partial(merge_pairwise, np.add))
 
 
-def _spread(run: Callable[..., Array], rows: Rows, members: int, least_rows: int) -> Array:
+def _spread(run: Callable[..., Array], rows: Rows, members: int, result_rows: int) -> Array:
     """Sum `run(first, count, start, stop)` over tasks of whole members, or of rows of one."""
     # Several tasks a core even out the load, unless each has a large matrix to fill and merge.
-    tasks = _CORES * (4 if least_rows < 1024 else 1)
-    height = min(_TASK_ROWS, max(_TASK_SIZE // rows.width, least_rows, -(-rows.n // tasks)))
+    tasks = _CORES * (4 if result_rows < 256 else 1)
+    least = max(_TASK_SIZE // rows.width, 4 * result_rows)
+    height = min(_TASK_ROWS, max(least, -(-rows.n // tasks)))
     pieces = -(-rows.n // height)
     height = -(-rows.n // (pieces + pieces % 2 * (pieces > 1)))  # an even count shares out better
     group = max(1, _TASK_SIZE // (rows.width * rows.n))

@@ -1,65 +1,115 @@
-"""Vector instructions for the numba kernels, which LLVM does not find in a plain loop."""
+"""Vector instructions for the numba kernels, which LLVM does not find in a plain loop.
+
+numba calls each function here once, with the types of its arguments, for a signature and the code.
+"""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
-from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.core.registry import cpu_target
-from numba.extending import intrinsic
 
-_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2]
-VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
-LANES = VECTOR_BYTES // 8
-"""float64 values in a vector."""
+from linreg.backends.emitter import DOUBLES, LANES, VECTOR_BYTES, Emitter, generator
+
 STRIP = 4
 """Rows of a register block. With three vectors across, its sums fit in 16 registers."""
 
-_WORD = ir.IntType(32)
+_intrinsic = cast("Callable[[Callable[..., Any]], Any]", extending.intrinsic)
 
 
-class _Emitter:
-    """The few patterns of LLVM instructions that the intrinsics below are made of."""
+@_intrinsic
+def pointer(_context: Any, array: Any, offset: Any) -> Any:
+    """`offset` bytes from the array's first entry, without the cost of a view."""
 
-    def __init__(self, context: Any, builder: Any, signature: Any, args: Any) -> None:
-        self.context, self.builder, self.kinds, self.args = context, builder, signature.args, args
+    def emit(e: Emitter) -> Any:
+        return cgutils.pointer_add(e.builder, e.start(0), e.args[1])
 
-    def vector_of(self, argument: int, lanes: int) -> Any:
-        return ir.VectorType(self.context.get_value_type(self.kinds[argument].dtype), lanes)
-
-    def plus(self, index: Any, offset: int) -> Any:
-        return self.builder.add(index, index.type(offset))
-
-    def address(self, argument: int, kind: Any, *index: Any) -> Any:
-        """Of an entry of a C-contiguous array argument, as a pointer to `kind`."""
-        builder = self.builder
-        array = self.context.make_array(self.kinds[argument])(
-            self.context, builder, self.args[argument]
-        )
-        place = index[-1]
-        if len(index) == 2:
-            place = builder.add(builder.mul(index[0], builder.extract_value(array.shape, 1)), place)
-        return builder.bitcast(builder.gep(array.data, [place]), kind.as_pointer())
-
-    def shuffle(self, first: Any, second: Any, lanes: list[int]) -> Any:
-        return self.builder.shuffle_vector(first, second, ir.VectorType(_WORD, len(lanes))(lanes))
-
-    def spread(self, value: Any, lanes: int) -> Any:
-        single = self.builder.insert_element(
-            ir.VectorType(value.type, lanes)(None), value, _WORD(0)
-        )
-        return self.shuffle(single, single, [0] * lanes)
-
-    def call(self, name: str, result: Any, *args: Any) -> Any:
-        kind = ir.FunctionType(result, [arg.type for arg in args])
-        return self.builder.call(
-            cgutils.get_or_insert_function(self.builder.module, kind, name), args
-        )
+    return types.CPointer(array.dtype)(array, types.intp), generator(emit)
 
 
-def _generator(emit: Callable[[_Emitter], Any]) -> Callable[..., Any]:
-    return lambda *parts: emit(_Emitter(*parts))
+@_intrinsic
+def prefetch(_context: Any, array: Any, offset: Any) -> Any:
+    """Start to load the cache line at `offset` bytes. Beyond the array it is harmless."""
+
+    def emit(e: Emitter) -> None:
+        e.prefetch(e.start(0), e.args[1], cache_level=2)
+
+    return types.void(array, types.intp), generator(emit)
+
+
+# The Gram matrix: fill a tile with shifted rows, then multiply it by itself.
+
+
+def _store_shifted(e: Emitter, values: Any, row: Any, column: Any) -> None:
+    """tile[row, 1 + column ...] = values − shift[column ...], for arguments (…, shift, tile)."""
+    builder, stored = e.builder, e.vector_of(-1, LANES)
+    shifted = builder.fsub(builder.fpext(values, DOUBLES), e.load(e.start(-2), column, None))
+    target = e.address(-1, stored, row, e.plus(column, 1))
+    builder.store(builder.fptrunc(shifted, stored), target, align=4)
+
+
+@_intrinsic
+def shift_row(_context: Any, source: Any, count: Any, row: Any, shift: Any, tile: Any) -> Any:
+    """tile[row, 1 : 1 + count] = the values at `source` − shift.
+
+    It writes whole vectors, so `shift` and `tile` need a vector's room beyond their ends.
+    """
+
+    def emit(e: Emitter) -> None:
+        source, count, row, _, _ = e.args
+        e.each_vector(count, lambda at, mask: _store_shifted(e, e.load(source, at, mask), row, at))
+
+    return types.void(source, types.intp, types.intp, shift, tile), generator(emit)
+
+
+def _transposed(e: Emitter, vectors: list[Any]) -> list[Any]:
+    half = LANES // 2
+    for _ in range(half.bit_length()):  # interleaving log₂(LANES) times is a transposition
+        vectors = [
+            e.shuffle(low, high, [start + n // 2 + n % 2 * LANES for n in range(LANES)])
+            for low, high in zip(vectors[:half], vectors[half:], strict=True)
+            for start in (0, half)
+        ]
+    return vectors
+
+
+@_intrinsic
+def shift_columns(
+    _context: Any, source: Any, step: Any, count: Any, row: Any, shift: Any, tile: Any
+) -> Any:
+    """`shift_row` for LANES rows at once, from columns that are `step` bytes apart."""
+
+    def emit(e: Emitter) -> None:
+        builder, (source, step, count, row, _, _) = e.builder, e.args
+        last, given = e.plus(count, -1), e.vector_of(0, LANES).as_pointer()
+
+        def column(index: Any) -> Any:
+            inside = builder.select(builder.icmp_signed("<", index, count), index, last)
+            address = cgutils.pointer_add(builder, source, builder.mul(inside, step), given)
+            return builder.load(address, align=4)
+
+        with cgutils.for_range_slice(builder, count.type(0), count, count.type(LANES)) as (at, _):
+            columns = [column(e.plus(at, lane)) for lane in range(LANES)]
+            for lane, values in enumerate(_transposed(e, columns)):
+                _store_shifted(e, values, e.plus(row, lane), at)
+
+    return types.void(source, types.intp, types.intp, types.intp, shift, tile), generator(emit)
+
+
+@_intrinsic
+def scale_row(_context: Any, factor: Any, count: Any, row: Any, tile: Any) -> Any:
+    """tile[row, :count] *= factor. A factor of zero gives zeros, even from NaN."""
+
+    def emit(e: Emitter) -> None:
+        builder, (factor, count, row, _), stored = e.builder, e.args, e.vector_of(-1, LANES)
+        absent = builder.fcmp_ordered("==", factor, factor.type(0))
+        with cgutils.for_range_slice(builder, count.type(0), count, count.type(LANES)) as (at, _):
+            address = e.address(-1, stored, row, at)
+            values = builder.fpext(builder.load(address, align=4), DOUBLES)
+            scaled = builder.fptrunc(builder.fmul(values, e.spread(factor, LANES)), stored)
+            builder.store(builder.select(absent, stored(None), scaled), address, align=4)
+
+    return types.void(types.float64, types.intp, types.intp, tile), generator(emit)
 
 
 def outer_products(strip: int, vectors: int) -> Any:
@@ -69,9 +119,9 @@ def outer_products(strip: int, vectors: int) -> Any:
     tile in the tile's precision. `out` is float64.
     """
 
-    def emit(e: _Emitter) -> None:
-        builder, (_, count, i, j, _), bits = e.builder, e.args, e.kinds[0].dtype.bitwidth
-        lanes = VECTOR_BYTES * 8 // bits
+    def emit(e: Emitter) -> None:
+        builder, (_, count, i, j, _) = e.builder, e.args
+        lanes = VECTOR_BYTES * 8 // e.kinds[0].dtype.bitwidth
         vector, wide = e.vector_of(0, lanes), e.vector_of(4, lanes)
         sums = {
             (a, b): cgutils.alloca_once_value(builder, vector(None))
@@ -87,127 +137,82 @@ def outer_products(strip: int, vectors: int) -> Any:
                 value = builder.load(e.address(0, vector.element, loop.index, e.plus(i, a)))
                 left = e.spread(value, lanes)
                 for b in range(vectors):
-                    terms = left, right[b], builder.load(sums[a, b])
-                    builder.store(
-                        e.call(f"llvm.fmuladd.v{lanes}f{bits}", vector, *terms), sums[a, b]
-                    )
+                    total = e.multiply_add(left, right[b], builder.load(sums[a, b]))
+                    builder.store(total, sums[a, b])
         for (a, b), slot in sums.items():
             target = e.address(4, wide, e.plus(i, a), e.plus(j, b * lanes))
             total = builder.fpext(builder.load(slot), wide)
             builder.store(builder.fadd(builder.load(target, align=8), total), target, align=8)
 
     def typed(_context: Any, tile: Any, count: Any, i: Any, j: Any, out: Any) -> Any:
-        return types.void(tile, types.intp, types.intp, types.intp, out), _generator(emit)
+        return types.void(tile, types.intp, types.intp, types.intp, out), generator(emit)
 
-    return intrinsic(typed)
-
-
-def _store_shifted(e: _Emitter, values: Any, row: Any, column: Any) -> None:
-    """tile[row, 1 + column ...] = values − shift[column ...], for arguments (…, shift, tile)."""
-    builder, wide, stored = e.builder, e.vector_of(-2, LANES), e.vector_of(-1, LANES)
-    shift = builder.load(e.address(-2, wide, column), align=8)
-    shifted = builder.fptrunc(builder.fsub(builder.fpext(values, wide), shift), stored)
-    builder.store(shifted, e.address(-1, stored, row, e.plus(column, 1)), align=4)
+    return _intrinsic(typed)
 
 
-def _emit_shift_row(e: _Emitter) -> None:
-    builder, (source, count, row, _, _), given = e.builder, e.args, e.vector_of(0, LANES)
-    places = ir.VectorType(count.type, LANES)(list(range(LANES)))
-    with cgutils.for_range_slice(builder, count.type(0), count, count.type(LANES)) as (column, _):
-        inside = builder.icmp_signed("<", places, e.spread(builder.sub(count, column), LANES))
-        address = builder.bitcast(builder.gep(source, [column]), given.as_pointer())
-        name = f"llvm.masked.load.v{LANES}f{e.kinds[0].dtype.bitwidth}.p0"
-        _store_shifted(e, e.call(name, given, address, _WORD(4), inside, given(None)), row, column)
+# The gradient: two products with four lines of X, which are its rows or its columns.
 
 
-def _typed_shift_row(
-    _context: Any, source: Any, count: Any, row: Any, shift: Any, tile: Any
-) -> Any:
-    return types.void(source, types.intp, types.intp, shift, tile), _generator(_emit_shift_row)
+def _along_lines(e: Emitter, fetched: slice, body: Callable[[Any, Any, list[Any]], None]) -> None:
+    """`body(first, mask, shifted vectors)`, for the arguments of `dots`."""
+    builder, (_, places, shift, ahead) = e.builder, e.args[:4]
+    places = cgutils.unpack_tuple(builder, places)
+    lines = [cgutils.pointer_add(builder, e.start(0), place) for place in places]
+    own = cgutils.unpack_tuple(builder, shift) if isinstance(e.kinds[2], types.UniTuple) else []
+
+    def visit(at: Any, mask: Any) -> None:
+        for line in lines[fetched]:
+            e.prefetch(builder.gep(line, [at]), ahead, cache_level=1)
+        shifts = [e.spread(each, LANES) for each in own] or [e.load(e.start(2), at, mask)] * 4
+        pairs = zip(lines, shifts, strict=True)
+        body(at, mask, [builder.fsub(e.load(line, at, mask), shift) for line, shift in pairs])
+
+    e.each_vector(e.length(4), visit)
 
 
-shift_row = intrinsic(_typed_shift_row)
-"""`shift_row(pointer, count, row, shift, tile)` sets tile[row, 1 : 1 + count] to values − shift.
+@_intrinsic
+def dots(_context: Any, X: Any, lines: Any, shift: Any, ahead: Any, values: Any) -> Any:
+    """(line − shift)·values for each line. Where a value is zero, a line may hold anything.
 
-It writes whole vectors, so `shift` and `tile` need a vector's room beyond their ends.
-"""
+    `lines` says at which bytes they start. `shift` is an array along them, or a number for each.
+    What lies `ahead` bytes further on is prefetched, half of it here and half in `add_multiples`,
+    so that the memory is never idle.
+    """
 
+    def emit(e: Emitter) -> Any:
+        builder, zero = e.builder, DOUBLES(None)
+        sums = [cgutils.alloca_once_value(builder, zero) for _ in range(4)]
 
-def _emit_shift_columns(e: _Emitter) -> None:
-    builder, (source, step, count, row, _, _), given = e.builder, e.args, e.vector_of(0, LANES)
-    last, half = e.plus(count, -1), LANES // 2
-    with cgutils.for_range_slice(builder, count.type(0), count, count.type(LANES)) as (first, _):
-        block = []
-        for column in (e.plus(first, lane) for lane in range(LANES)):
-            inside = builder.select(builder.icmp_signed("<", column, count), column, last)
-            address = cgutils.pointer_add(
-                builder, source, builder.mul(inside, step), given.as_pointer()
-            )
-            block.append(builder.load(address, align=4))
-        for _ in range(half.bit_length()):  # interleaving log₂(LANES) times is a transposition
-            block = [
-                e.shuffle(
-                    block[i],
-                    block[i + half],
-                    [start + n // 2 + n % 2 * LANES for n in range(LANES)],
+        def add(at: Any, mask: Any, vectors: list[Any]) -> None:
+            values = e.load(e.start(4), at, mask)
+            counts = builder.fcmp_unordered("!=", values, zero)
+            for vector, slot in zip(vectors, sums, strict=True):
+                old = builder.load(slot)
+                builder.store(
+                    builder.select(counts, e.multiply_add(vector, values, old), old), slot
                 )
-                for i in range(half)
-                for start in (0, half)
-            ]
-        for lane, values in enumerate(block):
-            _store_shifted(e, values, e.plus(row, lane), first)
+
+        _along_lines(e, slice(0, 2), add)
+        return cgutils.pack_array(builder, [e.total(builder.load(slot)) for slot in sums])
+
+    return types.UniTuple(types.float64, 4)(X, lines, shift, types.intp, values), generator(emit)
 
 
-def _typed_shift_columns(
-    _context: Any, source: Any, step: Any, count: Any, row: Any, shift: Any, tile: Any
+@_intrinsic
+def add_multiples(
+    _context: Any, X: Any, lines: Any, shift: Any, ahead: Any, values: Any, factors: Any
 ) -> Any:
-    signature = types.void(source, types.intp, types.intp, types.intp, shift, tile)
-    return signature, _generator(_emit_shift_columns)
+    """values += Σ factor · (line − shift), for the arguments of `dots`."""
 
+    def emit(e: Emitter) -> None:
+        factors = [e.spread(each, LANES) for each in cgutils.unpack_tuple(e.builder, e.args[5])]
 
-shift_columns = intrinsic(_typed_shift_columns)
-"""`shift_row` for LANES rows at once, from columns that are `step` bytes apart."""
+        def add(at: Any, mask: Any, vectors: list[Any]) -> None:
+            total = e.load(e.start(4), at, mask)
+            for vector, factor in zip(vectors, factors, strict=True):
+                total = e.multiply_add(vector, factor, total)
+            e.store(total, e.start(4), at, mask)
 
+        _along_lines(e, slice(2, 4), add)
 
-def _emit_scale_row(e: _Emitter) -> None:
-    builder, (factor, count, row, _) = e.builder, e.args
-    stored, wide = e.vector_of(-1, LANES), ir.VectorType(factor.type, LANES)
-    absent = builder.fcmp_ordered("==", factor, factor.type(0))
-    with cgutils.for_range_slice(builder, count.type(0), count, count.type(LANES)) as (column, _):
-        address = e.address(-1, stored, row, column)
-        values = builder.fpext(builder.load(address, align=4), wide)
-        scaled = builder.fptrunc(builder.fmul(values, e.spread(factor, LANES)), stored)
-        builder.store(builder.select(absent, stored(None), scaled), address, align=4)
-
-
-def _typed_scale_row(_context: Any, factor: Any, count: Any, row: Any, tile: Any) -> Any:
-    return types.void(types.float64, types.intp, types.intp, tile), _generator(_emit_scale_row)
-
-
-scale_row = intrinsic(_typed_scale_row)
-"""`scale_row(factor, count, row, tile)`. A factor of zero gives zeros, even from NaN."""
-
-
-def _typed_pointer(_context: Any, array: Any, offset: Any) -> Any:
-    def emit(e: _Emitter) -> Any:
-        start = e.address(0, e.context.get_value_type(array.dtype), e.args[1].type(0))
-        return cgutils.pointer_add(e.builder, start, e.args[1])
-
-    return types.CPointer(array.dtype)(array, types.intp), _generator(emit)
-
-
-pointer = intrinsic(_typed_pointer)
-"""`pointer(array, bytes)`: that far from the array's first entry, without the cost of a view."""
-
-
-def _typed_prefetch(_context: Any, array: Any, offset: Any) -> Any:
-    def emit(e: _Emitter) -> None:
-        address = e.builder.gep(e.address(0, ir.IntType(8), e.args[1].type(0)), [e.args[1]])
-        read, second_level, data = _WORD(0), _WORD(2), _WORD(1)
-        e.call("llvm.prefetch.p0", ir.VoidType(), address, read, second_level, data)
-
-    return types.void(array, types.intp), _generator(emit)
-
-
-prefetch = intrinsic(_typed_prefetch)
-"""`prefetch(array, bytes)` starts to load that cache line. Beyond the array it is harmless."""
+    return types.void(X, lines, shift, types.intp, values, factors), generator(emit)
