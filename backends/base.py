@@ -155,7 +155,7 @@ class Backend:
         Only those members pay for it.
         """
         xp = self.xp
-        if needed.ndim == 2 or needed.shape[0] == 1:
+        if needed.ndim < 3 or needed.shape[0] == 1:
             return function(*arguments) if needed[(0,) * needed.ndim] else current
         mask = needed[:, 0, 0]
         (members,) = xp.nonzero(mask)
@@ -193,6 +193,14 @@ class Backend:
     def double(self, array: Array) -> Array:
         return self.xp.astype(array, self.xp.float64, copy=False)
 
+    def number(self, array: Array) -> Array:
+        """`array`, for arithmetic alone: a (1, 1) may become a scalar, where those are quicker."""
+        return array
+
+    def where(self, condition: Array, chosen: Array, otherwise: Array) -> Array:
+        """`xp.where`, but a `number` stays one."""
+        return self.xp.where(condition, chosen, otherwise)
+
     def zeros(self, shape: tuple[int, ...]) -> Array:
         return self.xp.zeros(shape, dtype=self.xp.float64, device=self.device)
 
@@ -223,9 +231,17 @@ class Backend:
     def column_squares(self, matrix: Array) -> Array:
         return self.column_sums(matrix * matrix)
 
+    def inner(self, first: Array, second: Array) -> Array:
+        """(..., 1, k): the inner products of corresponding columns."""
+        return self.column_sums(first * second)
+
     def all_of(self, mask: Array) -> Array:
         """(..., 1, 1): whether a matrix is true throughout."""
         return self.xp.all(mask, axis=(-2, -1), keepdims=True)
+
+    def holds(self, mask: Array) -> Array:
+        """`all_of`, as a `number`."""
+        return self.all_of(mask)
 
     def matmul(self, left: Array, right: Array) -> Array:
         """`left @ right`, for what may be a large batch of tiny matrices."""
@@ -334,8 +350,9 @@ class Backend:
 
     def prefers_single(self, rows: Rows) -> bool:
         """Whether a float32 Gram matrix and its float64 corrections beat a float64 one."""
-        least_columns = 48 if rows.X.dtype == self.xp.float32 else 400
-        return rows.p >= least_columns and rows.n >= max(8 * rows.p, 10_000) and rows.k <= 4
+        if rows.n < max(8 * rows.p, 10_000) or rows.k > 4:
+            return False
+        return rows.p >= (48 if rows.X.dtype == self.xp.float32 else 400)
 
     def gram_chain(self, rows: Rows) -> int:
         """About how many roundings in a row one entry of the Gram matrix suffers."""

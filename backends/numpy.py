@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -24,10 +24,16 @@ def _lapack() -> Any:
 
 
 def _inverse_cholesky(matrix: Array) -> Array | None:
+    upper, failed = _lapack().dpotrf(matrix)
+    return None if failed else _lapack().dtrtri(upper, overwrite_c=True)[0]
+
+
+def _root(matrix: Array) -> Array | None:
+    if not 64 < len(matrix) < 1000:
+        return _inverse_cholesky(matrix)
     # SciPy has its own BLAS, whose threads would compete with NumPy's long after a short job.
-    with threads.serial_blas() if 64 < len(matrix) < 1000 else nullcontext():
-        upper, failed = _lapack().dpotrf(matrix)
-        return None if failed else _lapack().dtrtri(upper, overwrite_c=True)[0]
+    with threads.serial_blas():
+        return _inverse_cholesky(matrix)
 
 
 def _is_near_origin(rows: Rows, frame: Frame) -> bool:
@@ -73,11 +79,23 @@ class NumpyBackend(Backend):
     def dtype_name(self, array: Array) -> str:
         return array.dtype.type.__name__  # type: ignore[no-any-return]
 
+    def number(self, array: Array) -> Array:
+        return array[0, 0] if array.shape == (1, 1) else array
+
+    def where(self, condition: Array, chosen: Array, otherwise: Array) -> Array:
+        if (
+            type(condition) is np.bool_
+            and isinstance(chosen, float)
+            and isinstance(otherwise, float)
+        ):
+            return np.float64(chosen if condition else otherwise)
+        return np.where(condition, chosen, otherwise)
+
     def zeros(self, shape: tuple[int, ...]) -> Array:
         return np.zeros(shape)
 
     def double(self, array: Array) -> Array:
-        return array.astype(np.float64, copy=False)
+        return np.float64(array) if type(array) is np.bool_ else array.astype(float, copy=False)
 
     def diagonal(self, matrix: Array) -> Array:
         return matrix.diagonal(0, -2, -1)[..., None]
@@ -86,17 +104,35 @@ class NumpyBackend(Backend):
         return np.add.reduce(matrix, -2, keepdims=True)
 
     def column_maxima(self, matrix: Array) -> Array:
+        if matrix.ndim == 2 and matrix.shape[1] == 1:
+            return matrix[matrix.argmax(), None]
         return np.maximum.reduce(matrix, -2, keepdims=True)
 
     def column_squares(self, matrix: Array) -> Array:
         if matrix.ndim == 2 and matrix.size < 1000:
-            return np.vecdot(matrix.T, matrix.T)[None]
+            return (
+                matrix.T.dot(matrix)
+                if matrix.shape[1] == 1
+                else np.vecdot(matrix.T, matrix.T)[None]
+            )
         return np.einsum("...ij,...ij->...j", matrix, matrix)[..., None, :]
+
+    def inner(self, first: Array, second: Array) -> Array:
+        if first.shape == second.shape and first.shape[1:] == (1,) and len(first) < 1000:
+            return first.T.dot(second)
+        return super().inner(first, second)
 
     def all_of(self, mask: Array) -> Array:
         return np.logical_and.reduce(mask, (-2, -1), keepdims=True)
 
+    def holds(self, mask: Array) -> Array:
+        return (
+            np.bool_(np.count_nonzero(mask) == mask.size) if mask.ndim == 2 else self.all_of(mask)
+        )
+
     def matmul(self, left: Array, right: Array) -> Array:
+        if left.ndim == right.ndim == 2:
+            return left.dot(right)
         if left.ndim == 2 or left.shape[0] <= _TINY or left.strides[0] != left.itemsize:
             return left @ right
         if right.shape[-1] > 2:
@@ -109,7 +145,7 @@ class NumpyBackend(Backend):
 
     def inverse_root(self, matrix: Array) -> Array:
         if matrix.ndim == 2:
-            root = _inverse_cholesky(matrix)
+            root = _root(matrix)
         else:
             root = cpu_launch.inverse_root(matrix) if matrix.shape[-1] <= 2 * _TINY else None
         return super().inverse_root(matrix) if root is None else root
@@ -119,7 +155,7 @@ class NumpyBackend(Backend):
             if matrix.shape[-1] <= _TINY < matrix.shape[0]:
                 return super().inverse_cholesky(matrix)
             return np.stack([self.inverse_cholesky(member) for member in matrix])
-        root = _inverse_cholesky(matrix)
+        root = _root(matrix)
         return np.full_like(matrix, np.nan) if root is None else root
 
     def solve_triangular(self, upper: Array, right: Array) -> Array:
@@ -160,6 +196,8 @@ class NumpyBackend(Backend):
         return cpu_launch.applies(rows, frame) and 0 < rows.k <= max(8, rows.p) <= 2500
 
     def gram(self, rows: Rows, frame: Frame, *, single: bool = False) -> Gram:
+        if rows.X.size < cpu_launch.USE_SIZE and rows.X.ndim == 2 and rows.k <= _TINY:
+            return blocks.gram(self, rows, frame, single=single)
         if not self._compiles_gram(rows, frame):
             return super().gram(rows, frame, single=single)
         return blocks.split_gram(self, cpu_launch.gram(rows, frame, single=single), 1 + rows.p)
@@ -198,7 +236,7 @@ class NumpyBackend(Backend):
 
     def anchor(self, rows: Rows) -> tuple[Array, Array]:
         x, y = super().anchor(rows)
-        return (np.asfortranarray(x), np.asfortranarray(y)) if rows.batched else (x, y)
+        return (x, y) if x.ndim == 2 else (np.asfortranarray(x), np.asfortranarray(y))
 
     def expect(self, rows: Rows, passes: int) -> None:
         cpu_launch.expect(np.size(rows.X) * max(1, passes // 16))

@@ -19,11 +19,11 @@ class Rows(NamedTuple):
 
     @property
     def n(self) -> int:
-        return int(self.X.shape[-2])
+        return self.X.shape[-2]  # type: ignore[no-any-return]
 
     @property
     def p(self) -> int:
-        return int(self.X.shape[-1])
+        return self.X.shape[-1]  # type: ignore[no-any-return]
 
     @property
     def k(self) -> int:
@@ -35,7 +35,7 @@ class Rows(NamedTuple):
 
     @property
     def batched(self) -> bool:
-        return bool(self.X.ndim == 3)
+        return len(self.X.shape) == 3
 
     def between(self, start: int, stop: int) -> "Rows":
         stop = min(stop, self.n)

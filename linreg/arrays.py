@@ -30,6 +30,8 @@ def common_backend(**named: Any) -> Backend:
 
 def real_array(value: Any, name: str) -> tuple[Array, Backend]:
     """`value` as an array of real numbers, and its owner. An array is not copied or converted."""
+    if type(value) is np.ndarray and value.dtype.kind in "fiub":
+        return value, NUMPY
     owner = backends.of(value) or NUMPY
     if owner is NUMPY and (type(value) is not np.ndarray or value.dtype == object):
         value = _on_host(value, name)

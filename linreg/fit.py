@@ -10,18 +10,14 @@ from linreg import backends, frames, labels, metrics, scoring
 from linreg.arrays import common_backend, move, real_array, result_dtype, sized_array
 from linreg.backends import NUMPY, Array, Backend
 from linreg.inputs import as_matrix, broadcast_batch
-from linreg.problem import METHODS
+from linreg.problem import METHODS, Solution
 from linreg.status import Status
 
+PER_PROBLEM = ("coef", "intercept", *Solution._fields[1:])
+"""The fields that have an entry for each problem of a batch."""
 _CONSTANTS = (
-    "requested",
-    "form",
-    "feature_names",
-    "one_target",
-    "fit_intercept",
-    "positive",
-    "groups",
-)
+    "requested", "form", "feature_names", "one_target", "fit_intercept", "positive", "groups",
+)  # fmt: skip
 _SHOWN_FEATURES = 20
 
 
@@ -157,12 +153,7 @@ class Fit:
             return f"Fit of {status.size} problems by {self.solver}: {tally}; coef of shape {shape}"
         coef = backends.to_host(self.coef)
         names = self.feature_names or [f"x{j}" for j in range(len(coef))]
-        table = [
-            (
-                "intercept",
-                backends.to_host(self.intercept),
-            )
-        ]
+        table = [("intercept", backends.to_host(self.intercept))]
         table += zip(names[:_SHOWN_FEATURES], coef, strict=False)
         width = max(len(name) for name, _ in table)
         lines = [f"Fit by {self.solver}: {Status(int(status))}{self._details()}"]

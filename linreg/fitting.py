@@ -5,17 +5,15 @@ import functools
 import math
 from typing import Any
 
-import numpy as np
-
 from linreg import groups, inputs, penalties, report, routing, solvers
-from linreg.backends import Gram
+from linreg.backends import Backend, Gram
 from linreg.direct import ladder
 from linreg.fit import Fit
 from linreg.gradients import differentiable
 from linreg.inputs import Data, flatten
 from linreg.l1 import solve as l1
 from linreg.options import Options, require_choice
-from linreg.penalties import Penalty
+from linreg.penalties import NO_PENALTY, Penalty
 from linreg.posing import (
     DIRECT_TOL,
     for_group,
@@ -63,15 +61,14 @@ def ridge(
 
 
 def _fit(X: Any, y: Any, alpha: Any, penalty_factor: Any, options: Options) -> Fit:
-    solver = _choose_solver(options.solver)  # a typo is refused before a stream is read
-    rates: Any = getattr(solver, "learning_rate", None)
-    if options.groups is not None and (options.start is not None or np.ndim(rates)):
-        raise ValueError("groups takes neither a start nor several learning rates.")
+    options.solver = _choose_solver(options.solver)  # a typo is refused before a stream is read
+    if options.groups is None:
+        return fit_data(options.read(X, y), alpha, penalty_factor, options)
 
-    def fit(data: Data, alpha: Any) -> Fit:
+    def fit(data: Data, alpha: Any, options: Options) -> Fit:
         return fit_data(data, alpha, penalty_factor, options)
 
-    return groups.fit_all(fit, X, y, alpha, options)
+    return groups.fit_each(fit, X, y, alpha, options)
 
 
 def fit_data(
@@ -86,11 +83,11 @@ def fit_data(
     if options.positive and solver != "auto":
         raise ValueError('positive=True has a method of its own. Leave solver="auto".')
     with data.backend.numerics():
-        parts = [Penalty(None)] if alpha is None else penalties.read(data, alpha, penalty_factor)
+        parts = NO_PENALTY if alpha is None else penalties.read(data, alpha, penalty_factor)
         described = {"alpha": report.kept(alpha), "fit_intercept": options.fit_intercept}
         if options.positive:
             return _solve_positive(data, parts, options, described)
-        if isinstance(solver, Solver):
+        if not isinstance(solver, str):
             return _iterate(data, parts, solver, options, described)
         if solver == "auto" and (budget := routing.iteration_budget(data)):
             return _iterate_first(data, parts, budget, options, described)
@@ -98,9 +95,9 @@ def fit_data(
 
 
 def _choose_solver(solver: Any) -> str | Solver:
-    if isinstance(solver, Solver):
-        return solver
     if not isinstance(solver, str):
+        if isinstance(solver, Solver):
+            return solver
         raise TypeError(f"solver must be a name or an instance of a Solver, not {solver!r}.")
     if solver in ladder.NAMES:
         return solver
@@ -122,26 +119,25 @@ def _solve_directly(
     problem = pose(data, batch, options, DIRECT_TOL[data.dtype])
     if backend.is_sparse and ladder.is_wide(problem):
         raise ValueError(f'solver={method!r} would make this wide matrix dense. Use "auto".')
-    if (
-        shared is None
-        and len(parts) > 1
-        and method in ("auto", "cholesky")
-        and not ladder.is_wide(problem)
-    ):
+    shareable = len(parts) > 1 and method in ("auto", "cholesky") and not ladder.is_wide(problem)
+    if shared is None and shareable:
         shared = ladder.summarise(backend, backend.detach(problem))
-
-    def solve(part: Penalty) -> Solution:
-        summary = None
-        if shared is not None:
-            frame, (zz, zy, yy) = shared
-            y_shift, zy, yy = (take_targets(backend, a, part) for a in (frame.y_shift, zy, yy))
-            summary = ladder.Summary(frame._replace(y_shift=y_shift), Gram(zz, zy, yy))
+    solutions = []
+    for part in parts:
+        summary = shared and _for_targets(backend, shared, part)
         run = functools.partial(ladder.solve, backend, method=method, summary=summary)
-        return differentiable(backend, run, for_group(backend, problem, part, batch))
-
-    solution = join_groups(backend, parts, [solve(part) for part in parts])
-    advice = functools.partial(direct_advice, method)
+        solutions.append(differentiable(backend, run, for_group(backend, problem, part, batch)))
+    solution, advice = (
+        join_groups(backend, parts, solutions),
+        functools.partial(direct_advice, method),
+    )
     return report.deliver(data, batch, solution, advice, requested=method, **described)
+
+
+def _for_targets(backend: Backend, summary: ladder.Summary, part: Penalty) -> ladder.Summary:
+    frame, (zz, zy, yy) = summary
+    y_shift, zy, yy = (take_targets(backend, array, part) for array in (frame.y_shift, zy, yy))
+    return ladder.Summary(frame._replace(y_shift=y_shift), Gram(zz, zy, yy))
 
 
 def direct_advice(method: str, status: Status) -> str:
@@ -162,10 +158,8 @@ def _solve_positive(
 ) -> Fit:
     backend = data.backend
     batch = inputs.broadcast_batch(data=data.batch, penalty=parts[0].batch)
-    problem, run = (
-        pose(data, batch, options, DIRECT_TOL[data.dtype]),
-        functools.partial(l1.solve_positive, backend),
-    )
+    problem = pose(data, batch, options, DIRECT_TOL[data.dtype])
+    run = functools.partial(l1.solve_positive, backend)
     no_l1 = flatten(backend, backend.zeros((1 + problem.rows.p, 1)), batch)
     posed = (for_group(backend, problem, part, batch) for part in parts)
     solution = join_groups(backend, parts, [differentiable(backend, run, p, no_l1) for p in posed])
@@ -201,11 +195,9 @@ def _iterate(
     )
     problem = pose(data, batch, options, solver.tolerance(data.dtype))
     rate, start = flatten(backend, rate, batch), flatten(backend, start, batch)
-    max_iter = (
-        solver.step_limit(problem.rows.n)
-        if options.max_iter is None
-        else min(int(options.max_iter), 2**60)
-    )
+    max_iter = solver.step_limit(problem.rows.n)
+    if options.max_iter is not None:
+        max_iter = min(int(options.max_iter), 2**60)
     runs: list[driver.Outcome] = []
 
     def solve(part: Penalty) -> Solution:
@@ -229,13 +221,5 @@ def _iterate(
     def advice(status: Status) -> str | None:
         return next(filter(None, (run.advice(status) for run in runs)), None)
 
-    return report.deliver(
-        data,
-        batch,
-        solution,
-        advice,
-        history,
-        requested=solver.name,
-        form=runs[0].form,
-        **described,
-    )
+    described = {"requested": solver.name, "form": runs[0].form, **described}
+    return report.deliver(data, batch, solution, advice, history, **described)

@@ -107,7 +107,7 @@ def read(
     if owner is not None and owner.is_sparse:
         X, y, backend = sparse_input.prepare(owner, X, y, backend)
     home = common_backend(X=X, y=y, sample_weight=sample_weight)
-    if isinstance(home, PartitionedBackend):
+    if home is not NUMPY and isinstance(home, PartitionedBackend):
         home = NUMPY
     worker = choose_backend(backend, home)
     if worker.name != home.name and home.is_traced((X, y, sample_weight)):

@@ -1,5 +1,6 @@
 """Read `alpha` and `penalty_factor`."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,9 @@ class Penalty(NamedTuple):
     @property
     def batch(self) -> Shape:
         return () if self.values is None else tuple(self.values.shape[:-2])
+
+
+NO_PENALTY = [Penalty(None)]
 
 
 def read_factor(data: Data, penalty_factor: Any) -> Array:
@@ -59,9 +63,11 @@ def read_alpha(data: Data, alpha: Any) -> Array:
 def read(data: Data, alpha: Any, penalty_factor: Any) -> list[Penalty]:
     """One entry for each group of targets that have the same alpha."""
     backend = data.backend
+    if penalty_factor is None and isinstance(alpha, int | float) and 0 < alpha < math.inf:
+        return [Penalty(float(alpha) * (1 - backend.eye(1 + data.X.shape[-1], 1)))]
     factor, values = read_factor(data, penalty_factor), read_alpha(data, alpha)
     if isinstance(alpha, int | float) and alpha == 0 and factor.ndim == 2:
-        return [Penalty(None)]
+        return NO_PENALTY
     broadcast_batch(data=data.batch, penalty_factor=factor.shape[:-2])
 
     def penalty(target: int) -> Array:

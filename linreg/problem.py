@@ -4,6 +4,7 @@ Coefficients travel as θ = [intercept, coef] of shape (..., q, k), with q = 1 +
 batch axis or none, as in `linreg.backends.rows`, and are float64 apart from the data.
 """
 
+import functools
 from typing import NamedTuple
 
 from linreg.backends import Array, Backend, Frame, Rows
@@ -24,9 +25,10 @@ class Tolerance(NamedTuple):
     plain: float  # a large problem settles for this before it pays for doubled precision
     accept: float  # beyond this a fit is not called converged
 
-    @classmethod
-    def of(cls, tol: float, default: float) -> "Tolerance":
-        return cls(tol, max(tol, min(100 * tol, 1e-9)), 100 * (tol or default))
+    @staticmethod
+    @functools.lru_cache(maxsize=16)
+    def of(tol: float, default: float) -> "Tolerance":
+        return Tolerance(tol, max(tol, min(100 * tol, 1e-9)), 100 * (tol or default))
 
 
 class Problem(NamedTuple):

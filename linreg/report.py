@@ -21,6 +21,7 @@ Advice = Callable[[Status], str | None]
 """What to tell the user about a status, or None if it was what they asked for."""
 
 _deferred: ContextVar[list[Advice] | None] = ContextVar("deferred", default=None)
+_INACCURATE = float(Status.INACCURATE)
 _COUNTS = ("status", "rank", "method", "n_iter")
 
 
@@ -75,12 +76,13 @@ def _unpack(
     if dtype != "float64":
         theta = xp.astype(theta, getattr(xp, dtype))
     # A coefficient may lie outside the range of the result's dtype.
-    overflow = backend.double(~backend.all_finite(theta)) * float(Status.INACCURATE)
-    status = xp.maximum(overflow, reshape_members(backend, solution.status, batch))
+    status = reshape_members(backend, solution.status, batch)
+    accounted = backend.holds(xp.isfinite(theta)) | (status > _INACCURATE)
+    status = backend.where(accounted, status, _INACCURATE)
     theta = theta[..., 0] if one_target else theta
     last = () if one_target else (slice(None),)
     coef, intercept = theta[(..., slice(1, None), *last)], theta[(..., 0, *last)]
-    return coef, intercept, solution._replace(theta=None, status=status)
+    return coef, intercept, Solution(None, status, *solution[2:])
 
 
 @compiled

@@ -136,3 +136,14 @@ def test_groups_name_what_is_wrong(rng):
     with pytest.warns(linreg.ConvergenceWarning, match="2 of 3 problems, first 'y'") as caught:
         assert linreg.ols(X, y, groups=labels).converged.tolist() == [True, False, False]
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize(("fit", "options"), [(linreg.ridge, {"solver": "gd"}), (linreg.lasso, {})])
+def test_each_group_starts_from_its_own_coefficients(fit, options):
+    rng = np.random.default_rng(0)
+    X, groups = rng.normal(size=(200, 3)), np.repeat(["c", "a", "b"], [20, 150, 30])
+    y = X[:, 0] * (groups == "a") + X[:, 1] * (groups == "b") + X[:, 2] * (groups == "c")
+    cold = fit(X, y, 0.01, groups=groups, **options)
+    warm = fit(X, y, 0.01, groups=groups, start=cold, **options)
+    np.testing.assert_allclose(warm.coef, np.eye(3), atol=0.03)
+    assert warm.n_iter.max() <= 1

@@ -101,7 +101,7 @@ def with_value(array, index, value):
         ((X, Y), {"penalty_factor": [1, 2]}, ValueError, "3 features"),
         ((X, Y), {"solver": "gd", "start": [1, 2]}, ValueError, r"needs \(3,\)"),
         (([10**20 + 1, 10**20], [1, 2]), {}, ValueError, "would round"),
-        ((X, Y), {"solver": "gd", "start": [1, 2, 3], "groups": Y}, ValueError, "neither a start"),
+        ((X, Y), {"solver": linreg.solvers.SGD([0.1, 0.2]), "groups": Y}, ValueError, "one learn"),
         ((X, Y), {"solver": "gd", "positive": True}, ValueError, "positive"),
     ],
 )

@@ -34,8 +34,8 @@ def factor_gram(
     hessian = zz if penalty is None else zz + backend.eye(order) * penalty
     root = backend.inverse_root(hessian)
     live = squares if penalty is None else squares + penalty
-    rank = backend.column_sums(xp.sign(live[..., 1:, :]))
-    means = sums / (zz[..., :1, :1] + TINY)
+    rank = backend.number(backend.column_sums(xp.sign(live[..., 1:, :])))
+    means = sums / (backend.number(zz[..., :1, :1]) + TINY)
     centred = xp.abs(squares - means * sums)
     if order <= NARROW:
         factor = assess_narrow(backend, root, squares, centred, rank, roundoff)
@@ -53,15 +53,16 @@ def in_range(
 
     A column counts as empty only if its `products` with one of ordinary size vanish too.
     """
+    yy = backend.number(yy)
     if single:
         squares = squares[..., 1:, :]
         columns, targets = squares > 1e-20, yy > 1e-20
     else:
         columns, targets = (squares > 1e-200) | (products == squares), yy > 1e-40
-    return backend.all_of(columns & targets & (squares + yy < 1e200))
+    return backend.holds(columns & targets & (squares + yy < 1e200))
 
 
 def solve_error(backend: Backend, factor: Factor, theta: Array, y_norms: Array) -> Array:
     """The relative error that rounding in ZᵀZ and ZᵀY leaves in θ = H⁻¹·ZᵀY."""
-    size = y_norms + length(backend, factor.norms * theta)
+    size = y_norms + backend.number(length(backend, factor.norms * theta))
     return relative(backend, factor, factor.roundoff * factor.sensitivity * size, theta, y_norms)

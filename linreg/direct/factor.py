@@ -59,12 +59,13 @@ def assess_narrow(
     backend: Backend, root: Array, squares: Array, centred: Array, rank: Array, roundoff: float
 ) -> Factor:
     """`assess`, from the squared norms and spreads. Entry (i, j) of H⁻¹ is at most √(vᵢ·vⱼ)."""
-    xp, variances = backend.xp, backend.column_squares(root.mT).mT
-    inflation, factors = backend.column_sums(variances * squares), variances * centred
-    sensitivity = xp.sqrt(backend.column_maxima(factors) * inflation)
+    xp, number, variances = backend.xp, backend.number, backend.column_squares(root.mT).mT
+    inflation, factors = number(backend.inner(variances, squares)), variances * centred
+    sensitivity = xp.sqrt(number(backend.column_maxima(factors)) * inflation)
     # Σ (VIF − 1) is about the largest eigenvalue of the inverse correlation matrix, less 1.
-    excess = xp.maximum(backend.column_sums(factors) - rank, 0.0)
-    condition = xp.sqrt((1 + excess) * (1 + xp.minimum(excess, 1.0)))
+    excess = number(backend.inner(variances, centred)) - rank
+    excess = backend.where(excess < 0, 0.0, excess)
+    condition = xp.sqrt((1 + excess) * (1 + backend.where(excess > 1, 1.0, excess)))
     norms, spreads = xp.sqrt(squares), xp.sqrt(centred)
     return Factor(
         root, norms, spreads, variances, sensitivity, inflation, rank, condition, roundoff
@@ -112,7 +113,7 @@ def input_noise(backend: Backend, problem: Problem, frame: Frame, norms: Array) 
     offsets = backend.xp.abs(frame.x_shift.mT)
     if frame.units is not None:
         offsets = offsets * column_units(backend, frame)[..., 1:, :]
-    noise = problem.eps * (offsets * norms[..., :1, :] + norms[..., 1:, :])
+    noise = problem.eps * (offsets * backend.number(norms[..., :1, :]) + norms[..., 1:, :])
     if problem.penalty is None:
         return noise
     return backend.xp.where(problem.penalty[..., 1:, :] > 0, 0.0, noise)
@@ -120,7 +121,7 @@ def input_noise(backend: Backend, problem: Problem, frame: Frame, norms: Array) 
 
 def clear_of_noise(backend: Backend, factor: Factor, noise: Array) -> Array:
     """Whether no change of the columns within `noise` can make them dependent."""
-    total = backend.column_sums(factor.variances[..., 1:, :] * noise * noise)
+    total = backend.number(backend.inner(factor.variances[..., 1:, :], noise * noise))
     return total < (1 + noise.shape[-2] ** 0.5) ** -2
 
 
@@ -138,6 +139,6 @@ def relative(backend: Backend, factor: Factor, error: Array, theta: Array, y_nor
 
     Coefficients that are all zero are held to the rounding of y instead.
     """
-    floor = ROUNDOFF * y_norms * backend.xp.minimum(factor.sensitivity, 1.0) + TINY
-    ratios = error / (peak(backend, factor.spreads, theta) + floor)
-    return ratios if ratios.shape[-1] == 1 else backend.column_maxima(ratios.mT)
+    floor = ROUNDOFF * y_norms * backend.where(factor.sensitivity > 1, 1.0, factor.sensitivity)
+    ratios = error / (backend.number(peak(backend, factor.spreads, theta)) + floor + TINY)
+    return ratios if theta.shape[-1] == 1 else backend.column_maxima(ratios.mT)

@@ -130,8 +130,8 @@ def _first_draft(
         squares = backend.diagonal(gram.zz)
         trusted = trusted & in_range(backend, squares, gram.zy[..., :1], gram.yy, single=single)
     theta = newton_step(backend, factor, gram.zy)
-    draft = Draft(frame, factor, theta, xp.sqrt(gram.yy), CHOLESKY, 0.0, passes + 1)
-    error = xp.where(trusted, solve_error(backend, factor, theta, draft.y_norms), xp.inf)
+    draft = Draft(frame, factor, theta, xp.sqrt(backend.number(gram.yy)), CHOLESKY, 0.0, passes + 1)
+    error = backend.where(trusted, solve_error(backend, factor, theta, draft.y_norms), xp.inf)
     theta = in_user_units(backend, frame, theta)
     polished = problem.rows.n * problem.rows.p <= _POLISHED and not problem.rows.batched
     solution = conclude(backend, draft, theta, error, problem.tol.aim / (200 if polished else 1))

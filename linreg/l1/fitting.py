@@ -38,11 +38,13 @@ def lasso(
     if alpha is None:
         raise TypeError("alpha must be a number or an array of numbers, not None.")
 
-    def fit(data: Data, alpha: Any) -> Fit:
+    def fit(data: Data, alpha: Any, options: Options) -> Fit:
         with data.backend.numerics():
-            return fit_lasso(data, alpha, l1_ratio, penalty_factor, chosen)
+            return fit_lasso(data, alpha, l1_ratio, penalty_factor, options)
 
-    return groups.fit_all(fit, X, y, alpha, chosen)
+    if chosen.groups is None:
+        return fit(chosen.read(X, y), alpha, chosen)
+    return groups.fit_each(fit, X, y, alpha, chosen)
 
 
 def read_options(given: dict[str, Any]) -> Options:

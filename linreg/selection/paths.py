@@ -11,7 +11,7 @@ from linreg import fitting, inputs, memory, penalties, report
 from linreg.backends import Array, Backend, compiled
 from linreg.backends.trees import tree_map
 from linreg.direct import ladder
-from linreg.fit import Fit
+from linreg.fit import PER_PROBLEM, Fit
 from linreg.gradients import attach
 from linreg.inputs import Data, Shape, flatten
 from linreg.l1 import solve
@@ -30,8 +30,6 @@ from linreg.problem import Problem, Solution
 from linreg.selection import grids
 from linreg.selection.folds import require_valid
 from linreg.selection.ridge_folds import can_summarise
-
-_PER_ALPHA = ("coef", "intercept", *Solution._fields[1:])
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -91,7 +89,7 @@ def ridge_path(
             grid = grids.for_ridge(backend, problem, flatten(backend, factor, batch), grid, summary)
         fits = [fitting.fit_data(data, a, factor[..., 0], chosen, summary) for a in grid.tolist()]
     with data.home.numerics():
-        fields = {name: _stack(data, [getattr(fit, name) for fit in fits]) for name in _PER_ALPHA}
+        fields = {name: _stack(data, [getattr(fit, name) for fit in fits]) for name in PER_PROBLEM}
     return _as_path(data, fits[-1], grid, **fields)
 
 

@@ -32,10 +32,6 @@ class Setup(NamedTuple):
     learning_rate: Array = None
 
 
-def inner(backend: Backend, first: Array, second: Array) -> Array:
-    return backend.column_sums(first * second)
-
-
 class Objective:
     """The weighted mean of (Z·θ − y)², plus the penalty over the total weight.
 
@@ -79,7 +75,7 @@ class Objective:
 
     def dot(self, first: Array, second: Array) -> Array:
         """(..., 1, k): the inner product for each target."""
-        return inner(self.backend, first, second)
+        return self.backend.inner(first, second)
 
     def ratio(self, above: Array, below: Array) -> Array:
         """above / below, or 0 where `below` is not positive, as it is once a problem is solved."""
