@@ -243,6 +243,10 @@ class Backend:
         """`all_of`, as a `number`."""
         return self.all_of(mask)
 
+    def any_of(self, mask: Array) -> bool:
+        """Whether it is true anywhere, in any member. This waits for the device."""
+        return bool(self.xp.any(mask) if mask.ndim else mask)
+
     def matmul(self, left: Array, right: Array) -> Array:
         """`left @ right`, for what may be a large batch of tiny matrices."""
         return left @ right
@@ -360,6 +364,10 @@ class Backend:
 
     def gradient(self, rows: Rows, frame: Frame, theta: Array) -> Gradient:
         return self.fold(blocks.gradient, rows, frame, theta)
+
+    def doubled_gradient(self, rows: Rows, frame: Frame, theta: tuple[Array, Array]) -> Array:
+        """Zᵀr for θ = high + low, as such a pair. None without a kernel for doubled precision."""
+        return None
 
     def extents(self, rows: Rows, frame: Frame) -> Extents:
         larger = functools.partial(tree_map, self.xp.maximum)

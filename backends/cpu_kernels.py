@@ -30,13 +30,13 @@ _add_one, _add_two, _add_three = (outer_products(STRIP, vectors) for vectors in 
 _add_tall = outer_products(2 * STRIP, 1)  # four sums alone would leave the multipliers waiting
 
 
-def _kernel(*flags: str) -> Callable[[Kernel], Kernel]:
+def kernel(*flags: str) -> Callable[[Kernel], Kernel]:
     # No flag lets LLVM assume finite values: a NaN in the data must reach the result.
     options = {"nogil": True, "cache": True, "error_model": "numpy", "fastmath": set(flags)}
     return cast("Callable[[Kernel], Kernel]", numba.njit(**options))
 
 
-@_kernel()
+@kernel()
 def _multiply(tile: Any, count: int, width: int, total: Any, X: Any, ahead: Any) -> None:
     """Add the upper triangle of tileᵀ·tile to `total`, and fetch the next tile meanwhile.
 
@@ -69,7 +69,7 @@ def _multiply(tile: Any, count: int, width: int, total: Any, X: Any, ahead: Any)
         j += vectors * lanes
 
 
-@_kernel()
+@kernel()
 def gram(
     X: Any, strides: tuple[int, int, int], Y: Any, weights: Any, x_shift: Any, y_shift: Any,
     constant: float, first: int, start: int, stop: int, tile: Any, total: Any, out: Any,
@@ -130,7 +130,7 @@ def gram(
                             out[j, i, member] = value
 
 
-@_kernel("contract")
+@kernel("contract")
 def inverse_root(matrix: Any, root: Any) -> None:
     """`Backend.inverse_root` on (order, order, members), a whole vector of members at a time."""
     order, _, members = matrix.shape
@@ -153,7 +153,7 @@ def inverse_root(matrix: Any, root: Any) -> None:
                     root[i, j, m] -= root[i, c, m] * upper[c, j, m] * root[j, j, m]
 
 
-@_kernel()
+@kernel()
 def _gradient_by_rows(
     X: Any, place: int, step: int, shift: Any, slopes: Any, residual: Any, weights: Any, zr: Any
 ) -> None:
@@ -180,7 +180,7 @@ def _gradient_by_rows(
         add_multiples(X, rows, shift, ahead, zr, (w0 * r0, w1 * r1, w2 * r2, w3 * r3))
 
 
-@_kernel()
+@kernel()
 def _four(values: Any, first: int, last: int, beyond: float) -> tuple[float, float, float, float]:
     """values[first : first + 4], with `beyond` for those past `last`."""
     return (
@@ -191,7 +191,7 @@ def _four(values: Any, first: int, last: int, beyond: float) -> tuple[float, flo
     )
 
 
-@_kernel()
+@kernel()
 def _gradient_by_columns(
     X: Any, place: int, step: int, shift: Any, slopes: Any, residual: Any, weights: Any, zr: Any
 ) -> None:
@@ -215,7 +215,7 @@ def _gradient_by_columns(
             zr[j + c] += products[c]
 
 
-@_kernel("reassoc")
+@kernel("reassoc")
 def _sums(residual: Any, weights: Any) -> tuple[float, float]:
     total = squares = 0.0
     for i in range(len(residual)):
@@ -226,7 +226,7 @@ def _sums(residual: Any, weights: Any) -> tuple[float, float]:
     return total, squares
 
 
-@_kernel()
+@kernel()
 def gradient(
     X: Any, strides: tuple[int, int, int], Y: Any, weights: Any, x_shift: Any, y_shift: Any,
     constant: float, first: int, start: int, stop: int, theta: Any, out: Any,
@@ -261,7 +261,7 @@ def gradient(
                 sums[1 + p] += squares
 
 
-@_kernel("contract")
+@kernel("contract")
 def scatter_rows(values: Any, targets: Any, factors: Any, out: Any) -> None:
     for row in range(len(values)):
         for copy in range(targets.shape[1]):
@@ -270,7 +270,7 @@ def scatter_rows(values: Any, targets: Any, factors: Any, out: Any) -> None:
                 out[target, c] += factor * values[row, c]
 
 
-@_kernel("contract")
+@kernel("contract")
 def sparse_gradient(
     values: Any, columns: Any, starts: Any, slopes: Any, residual: Any, weights: Any, zr: Any
 ) -> None:

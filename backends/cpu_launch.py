@@ -19,6 +19,7 @@ LOAD_SIZE = 2**22
 USE_SIZE = 2**14
 """Once they are loaded, the kernels repay their launch from about this many entries."""
 _KERNELS = "linreg.backends.cpu_kernels"
+_DOUBLED = "linreg.backends.cpu_doubled"
 _TASK_SIZE = 2**20
 _TASK_ROWS = 2**16  # bounds the length of a running sum, and so its rounding error
 _CORES = os.cpu_count() or 1
@@ -97,6 +98,21 @@ def gradient(rows: Rows, frame: Frame, theta: Array) -> Gradient:
     return Gradient(sums[..., :q, :], sums[..., q:, :])
 
 
+def doubled_gradient(rows: Rows, frame: Frame, theta: tuple[Array, Array]) -> tuple[Array, Array]:
+    kernels, (q, k) = importlib.import_module(_DOUBLED), theta[0].shape[-2:]
+    data = _arguments(rows, frame)
+    high, low = (_read_only(np.ascontiguousarray(part.mT).reshape(-1, k, q)) for part in theta)
+
+    def run(first: int, count: int, start: int, stop: int) -> Array:
+        out = np.zeros((count, 2, k, q))
+        kernels.gradient(*data, first, start, stop, high, low, out)
+        return out
+
+    members = member_count((rows, frame, theta)) if rows.batched else 1
+    sums = _spread(run, rows, members, result_rows=1, merge=kernels.merge).mT
+    return sums[..., 0, :, :], sums[..., 1, :, :]
+
+
 def sparse_gradient(X: Any, slopes: Array, residual: Array, weights: Array) -> Array | None:
     """Take X·slopes from `residual` (n, 1), and return Xᵀ·weights·residual, in one read of X."""
     if _KERNELS not in sys.modules or X.nnz < USE_SIZE or slopes.shape[1] > 1:
@@ -116,11 +132,13 @@ def sparse_gradient(X: Any, slopes: Array, residual: Array, weights: Array) -> A
     return threads.run(run, range(0, n, height), functools.partial(merge_pairwise, np.add))
 
 
-def _spread(run: Callable[..., Array], rows: Rows, members: int, result_rows: int) -> Array:
-    """Sum `run(first, count, start, stop)` over tasks of whole members, or of rows of one."""
+def _spread(
+    run: Callable[..., Array], rows: Rows, members: int, result_rows: int, merge: Any = np.add
+) -> Array:
+    """Merge `run(first, count, start, stop)` over tasks of whole members, or of rows of one."""
     # Several tasks a core even out the load, unless each has a large matrix to fill and merge.
     tasks = _CORES * (4 if result_rows < 256 else 1)
-    least = max(_TASK_SIZE // rows.width, 4 * result_rows)
+    least = max(_TASK_SIZE // rows.width, 2 * result_rows)
     height = min(_TASK_ROWS, max(least, -(-rows.n // tasks)))
     pieces = -(-rows.n // height)
     height = -(-rows.n // (pieces + pieces % 2 * (pieces > 1)))  # an even count shares out better
@@ -131,7 +149,7 @@ def _spread(run: Callable[..., Array], rows: Rows, members: int, result_rows: in
             return run(first, min(group, members - first), start, min(start + height, rows.n))
 
         starts = range(0, rows.n, height)
-        return threads.run(piece, starts, functools.partial(merge_pairwise, np.add))
+        return threads.run(piece, starts, functools.partial(merge_pairwise, merge))
 
     if members <= group:
         return over_rows(0) if rows.batched else over_rows(0)[0]

@@ -165,6 +165,9 @@ class JaxBackend(Backend):
     def put(self, buffer: Array, index: Any, value: Array) -> Array:
         return buffer.at[index].set(value)
 
+    def any_of(self, mask: Array) -> bool:
+        return bool(np.asarray(mask).any())
+
     def matmul(self, left: Array, right: Array) -> Array:
         if left.ndim == 3 and left.shape[-1] <= _UNROLLED_ORDER:
             return jnp.sum(left[..., None] * right[..., None, :, :], axis=-2)

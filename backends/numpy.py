@@ -1,39 +1,18 @@
 """NumPy: threads over cache-sized blocks, LAPACK without wrappers, and numba where it pays."""
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
-from linreg.backends import blocks, cpu_launch, threads
+from linreg.backends import blocks, cpu_launch, lapack, threads
 from linreg.backends.base import Backend, Task
 from linreg.backends.rows import Frame, Gradient, Gram, Rows
 from linreg.backends.trees import Array, T, leaves, tree_map
 
 _TINY = 16
 """Up to this order, looping over a batch in LAPACK costs more than the arithmetic."""
-
-
-@functools.cache
-def _lapack() -> Any:
-    from scipy.linalg import lapack  # takes longer to import than NumPy does
-
-    return lapack
-
-
-def _inverse_cholesky(matrix: Array) -> Array | None:
-    upper, failed = _lapack().dpotrf(matrix)
-    return None if failed else _lapack().dtrtri(upper, overwrite_c=True)[0]
-
-
-def _root(matrix: Array) -> Array | None:
-    if not 64 < len(matrix) < 1000:
-        return _inverse_cholesky(matrix)
-    # SciPy has its own BLAS, whose threads would compete with NumPy's long after a short job.
-    with threads.serial_blas():
-        return _inverse_cholesky(matrix)
 
 
 def _is_near_origin(rows: Rows, frame: Frame) -> bool:
@@ -144,10 +123,11 @@ class NumpyBackend(Backend):
         return product
 
     def inverse_root(self, matrix: Array) -> Array:
-        if matrix.ndim == 2:
-            root = _root(matrix)
-        else:
-            root = cpu_launch.inverse_root(matrix) if matrix.shape[-1] <= 2 * _TINY else None
+        root = None
+        if matrix.ndim == 2 and np.count_nonzero(matrix.diagonal()) == len(matrix):
+            root = lapack.inverse_cholesky(matrix)
+        elif matrix.ndim == 3 and matrix.shape[-1] <= 2 * _TINY:
+            root = cpu_launch.inverse_root(matrix)
         return super().inverse_root(matrix) if root is None else root
 
     def inverse_cholesky(self, matrix: Array) -> Array:
@@ -155,14 +135,12 @@ class NumpyBackend(Backend):
             if matrix.shape[-1] <= _TINY < matrix.shape[0]:
                 return super().inverse_cholesky(matrix)
             return np.stack([self.inverse_cholesky(member) for member in matrix])
-        root = _root(matrix)
-        return np.full_like(matrix, np.nan) if root is None else root
+        return lapack.inverse_cholesky(matrix)
 
     def solve_triangular(self, upper: Array, right: Array) -> Array:
         if upper.ndim == 3 or right.ndim == 3:
             return super().solve_triangular(upper, right)
-        solved, failed = _lapack().dtrtrs(upper, right)
-        return np.full_like(solved, np.nan) if failed else solved
+        return lapack.solve_triangular(upper, right)
 
     def qr_factor(self, matrix: Array) -> Array:
         return np.linalg.qr(matrix, mode="r")
@@ -233,6 +211,11 @@ class NumpyBackend(Backend):
         total = zr[..., :1, :]
         slopes = zr[..., 1:, :] - frame.x_shift.mT * total
         return Gradient(np.concat([frame.constant * total, slopes], axis=-2), rr)
+
+    def doubled_gradient(self, rows: Rows, frame: Frame, theta: tuple[Array, Array]) -> Array:
+        if isinstance(rows.X, np.ndarray) and cpu_launch.applies(rows, frame):
+            return cpu_launch.doubled_gradient(rows, frame, theta)
+        return None
 
     def anchor(self, rows: Rows) -> tuple[Array, Array]:
         x, y = super().anchor(rows)

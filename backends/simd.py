@@ -37,6 +37,16 @@ def prefetch(_context: Any, array: Any, offset: Any) -> Any:
     return types.void(array, types.intp), generator(emit)
 
 
+@_intrinsic
+def fused_multiply_add(_context: Any, a: Any, b: Any, c: Any) -> Any:
+    """a·b + c, rounded once."""
+
+    def emit(e: Emitter) -> Any:
+        return e.builder.fma(*e.args)
+
+    return types.float64(types.float64, types.float64, types.float64), generator(emit)
+
+
 # The Gram matrix: fill a tile with shifted rows, then multiply it by itself.
 
 

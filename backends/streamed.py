@@ -7,8 +7,8 @@ from typing import Any
 from linreg.backends import cpu_launch
 from linreg.backends.base import Backend
 from linreg.backends.partitioned import PartitionedBackend, Pass
-from linreg.backends.rows import Rows
-from linreg.backends.trees import leaves, merge_pairwise, tree_map
+from linreg.backends.rows import Frame, Rows
+from linreg.backends.trees import Array, leaves, merge_pairwise, tree_map
 
 SLAB_BYTES = 2**27
 
@@ -23,6 +23,9 @@ class StreamedBackend(PartitionedBackend):
 
     def gram_chain(self, rows: Rows) -> int:
         return self.reader.gram_chain(rows)
+
+    def doubled_gradient(self, rows: Rows, frame: Frame, theta: tuple[Array, Array]) -> Array:
+        return self.reader.doubled_gradient(rows, frame, theta)
 
     def run(self, job: Pass, rows: Rows) -> Any:
         row_bytes = sum(array.nbytes for array in leaves(rows)) // rows.n

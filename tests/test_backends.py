@@ -3,6 +3,7 @@
 import functools
 import importlib
 import sys
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -431,3 +432,23 @@ def test_kernels_report_a_bad_value_in_its_member_alone(numba_backend, p, bad, f
     gram, gradient = run(numba_backend, both_passes(numba_backend), rows, frame, theta)
     for result in (gram.zy, gradient.zr, gradient.rr):
         equal(np.isfinite(result).all(axis=(1, 2)), [True, False, True])
+
+
+@pytest.mark.parametrize(("dtype", "layout"), KINDS)
+@pytest.mark.parametrize(
+    "case", [{}, {"weighted": True, "k": 2}, PASSES["batch"], PASSES["shared X"]]
+)
+def test_the_doubled_gradient_has_twice_the_digits(numba_backend, monkeypatch, dtype, layout, case):
+    monkeypatch.setattr(cpu_launch, "_TASK_SIZE", 400)
+    rows, frame, theta = problem(150, 3, **{**case, "dtype": dtype, "layout": layout})
+    high, low = numba_backend.doubled_gradient(rows, frame, (theta, theta * 2.0**-60))
+    exact = np.frompyfunc(lambda value: Fraction(float(value)), 1, 1)
+    weights = np.ones_like(rows.Y[..., :1]) if rows.weights is None else rows.weights
+    X, Y = (
+        exact(np.where(weights == 0, 0, values)) - exact(shift)
+        for values, shift in zip(rows[:2], frame[:2], strict=True)
+    )
+    Z = np.concat([X[..., :1] * 0 + Fraction(frame.constant), X], axis=-1)
+    residual = Y - Z @ (exact(theta) * (1 + Fraction(1, 2**60)))
+    expected = Z.mT @ (exact(weights) * residual)
+    assert np.abs(exact(high) + exact(low) - expected).max() < 1e-29 * np.abs(expected).max()
