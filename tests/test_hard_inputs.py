@@ -79,7 +79,7 @@ def test_dummy_trap(backend, dtype):
     X = np.eye(3, dtype=dtype)[np.arange(300) % 3]
     fit, coef, intercept = fit_on(backend, X, X @ np.array([1, 2, 6], dtype))
     assert_allclose(np.r_[intercept, coef], [3, -2, -1, 3], rtol=1e-6)
-    assert (fit.rank, fit.solver) == (2, "svd")
+    assert (fit.rank, fit.solver) == (2, "cholesky")
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
@@ -245,3 +245,87 @@ def test_one_row_that_differs_counts_among_any_number():
     x = np.full(300_000, 1e4, np.float32)
     x[7] += 1
     assert linreg.ols(x, 50 * (x - 1e4)).coef[0] == pytest.approx(50)
+
+
+def with_dependent_columns(rng, n, dtype):
+    """Indicators, a rounded sum and a copy in other units, among columns of uneven scale."""
+    z = ((rng.standard_normal((n, 4)) + rng.choice([0, 5])) * 10 ** rng.uniform(-3, 3, 4)).astype(
+        dtype
+    )
+    z[:, 1] *= z[:, 0].std() / z[:, 1].std()
+    extra = [
+        np.eye(3)[rng.integers(3, size=n)],
+        z[:, :1] + z[:, 1:2],
+        z[:, 2:3] * 2.0 ** rng.integers(-9, 9),
+    ]
+    X = np.concat([z, *extra], axis=1).astype(dtype)
+    return X, X / X.std(axis=0) @ rng.standard_normal(9) + rng.standard_normal(n)
+
+
+@pytest.mark.parametrize(("dtype", "tol"), [(np.float64, 1e-11), (np.float32, 1e-5)])
+@pytest.mark.parametrize("n", [40, 5000])
+def test_plain_dependence_needs_no_svd_and_gets_its_answer(dtype, tol, n):
+    quick = 0
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        X, y = with_dependent_columns(rng, n, dtype)
+        weights = rng.integers(3, size=n) if seed % 2 else None
+        fit, careful = (linreg.ols(X, y, sample_weight=weights, solver=s) for s in ("auto", "svd"))
+        assert fit.rank == careful.rank == 6
+        assert standardised_error(fit.coef, careful.coef, X, weights) < tol
+        quick += fit.solver == "cholesky"
+    assert quick >= 12
+
+
+def test_each_member_of_a_batch_has_its_own_dependence(backend, rng):
+    X, y = rng.integers(-9, 9, (4, 30, 4)).astype(float), rng.standard_normal((4, 30))
+    X[1, :, 3] = X[1, :, 0] - X[1, :, 1]
+    X[2, :, 1:3] = X[2, :, :1] * [2, -4]
+    X[3, :, 1] = X[3, :, 0] + 1e-9 * rng.standard_normal(30)
+    fit, coef, _ = fit_on(backend, X, y)
+    assert backend.to_host(fit.rank).tolist() == [4, 3, 2, 4]
+    for member in range(4):
+        assert (
+            standardised_error(coef[member], exact_fit(X[member], y[member])[0], X[member]) < 1e-11
+        )
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("place", [0, 7])
+def test_a_huge_row_makes_no_columns_dependent(rng, dtype, place):
+    X = rng.integers(1, 99, (50, 2)).astype(dtype)
+    X[place] = 2.0**40
+    assert_allclose(linreg.ols(X, X.astype(float) @ [1, 2]).coef, [1, 2], rtol=1e-5)
+
+
+@pytest.mark.parametrize("distance", [1e-7, 1e-10, 1e-13])
+def test_columns_that_differ_in_one_row_are_not_dependent(rng, distance):
+    X = rng.standard_normal((60, 3))[:, [0, 0, 1]]
+    X[17, 1] += distance
+    y = rng.standard_normal(60)
+    assert standardised_error(linreg.ols(X, y).coef, exact_fit(X, y)[0], X) < 1e-11
+
+
+def test_nearly_square_ridge_on_uneven_scales_needs_no_basis_of_the_row_space(rng):
+    X, y = rng.standard_normal((30, 32)) * np.geomspace(1e-4, 1e4, 32), rng.standard_normal(30)
+    fit = linreg.ridge(X, y, 1.0)
+    assert standardised_error(fit.coef, exact_fit(X, y, penalty=1.0)[0], X) < 1e-11
+    assert fit.solver == "cholesky"
+
+
+@pytest.mark.filterwarnings("ignore::linreg.ConvergenceWarning")
+@pytest.mark.parametrize("trouble", ["a huge row", "far-apart units"])
+def test_a_least_norm_that_rounding_has_tilted_is_mended_or_flagged(trouble):
+    right = 0
+    for seed in range(25):
+        rng = np.random.default_rng(seed)
+        base = np.round(conditioned(rng, 40, 3, 100) * 2.0**20)
+        base[19] *= 2.0**10 if trouble == "a huge row" else 1
+        X = np.c_[base, base @ rng.integers(-3, 4, (3, 2)), np.eye(3)[np.arange(40) % 3]]
+        X *= 2.0 ** rng.integers(-30, 30, 8) if trouble == "far-apart units" else 1
+        y = X / X.std(axis=0) @ rng.standard_normal(8) + rng.standard_normal(40)
+        fit = linreg.ols(X, y)
+        if fit.converged:
+            assert standardised_error(fit.coef, exact_fit(X, y)[0], X) < 1e-9
+            right += 1
+    assert right >= (25 if trouble == "a huge row" else 15)

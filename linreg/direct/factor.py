@@ -4,6 +4,7 @@ H = ZᵀZ + diag(penalty) is the Hessian in the frame of the pass. A factor is a
 P·Pᵀ = H⁻¹, or the pseudo-inverse that leads to the minimum norm where columns are dependent.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -27,27 +28,29 @@ class Factor(NamedTuple):
     rank: Array
     condition: Array
     roundoff: Array  # the relative error in the entries of the H that was factored
-    unseen: Array = 0.0  # the relative error of θ along the null space, which no residual shows
+    drift: Array = None  # (..., q, 1), for `unseen_error`; None where the rank is surely full
 
 
-def _probes(backend: Backend, order: int) -> Array:
+@functools.lru_cache(maxsize=4)
+def _probes(order: int) -> Array:
     """Random columns G with E[G·Gᵀ] = I, so that M·G has about M's row norms at O(order²)."""
-    values = np.random.default_rng(0).standard_normal((order, _PROBES)) / _PROBES**0.5
-    return backend.to_device(values)
+    return np.random.default_rng(0).standard_normal((order, _PROBES)) / _PROBES**0.5
 
 
-def _outer(backend: Backend, matrix: Array) -> Array:
-    """matrix·matrixᵀ, or for a large one a narrow matrix with about the same row norms."""
+def _outer(backend: Backend, matrix: Array, scale: Array) -> Array:
+    """M·Mᵀ for M = scale · matrix, or if that is large a narrow matrix of about its row norms."""
     if matrix.shape[-2] <= _EXACT_ORDER:
-        return backend.matmul(matrix, matrix.mT)
-    return matrix @ (_probes(backend, matrix.shape[-2]).mT @ matrix).mT
+        scaled = matrix * scale
+        return backend.matmul(scaled, scaled.mT)
+    probes = backend.to_device(_probes(matrix.shape[-2]))
+    return scale * (matrix @ ((scale * probes).mT @ matrix).mT)
 
 
 def assess(
     backend: Backend, root: Array, norms: Array, spreads: Array, rank: Array, roundoff: float
 ) -> Factor:
     """Complete a factor with its error bounds."""
-    xp, inverse = backend.xp, _outer(backend, root * norms)
+    xp, inverse = backend.xp, _outer(backend, root, norms)
     row_squares = backend.column_squares(inverse.mT).mT
     sensitivity = backend.column_maxima(xp.sqrt(row_squares) * spreads / (norms + TINY))
     inflation = xp.sqrt(backend.column_sums(row_squares))
@@ -79,13 +82,14 @@ def largest_eigenvalue(backend: Backend, matrix: Array) -> Array:
 
 def with_condition(backend: Backend, factor: Factor, centred: Array) -> Factor:
     """Add the condition number of the standardised columns, given their centred Hessian."""
-    scale = backend.xp.sqrt(backend.diagonal(centred)) + TINY
-    scaled = factor.root[..., 1:, :] * scale
-    largest = largest_eigenvalue(backend, centred / scale / scale.mT)
-    inverse = sum_of_squares(backend, _outer(backend, scaled)) / (
-        sum_of_squares(backend, scaled) + TINY
-    )
-    return factor._replace(condition=backend.xp.sqrt(largest * inverse))
+    xp, squares = backend.xp, backend.diagonal(centred)
+    scale = xp.sqrt(squares) + TINY
+    # Each eigenvalue is estimated as in `largest_eigenvalue`.
+    correlations = backend.column_sums(backend.column_squares(centred / scale).mT / scale / scale)
+    largest = correlations / (backend.column_sums(xp.sign(squares)) + TINY)
+    trace = backend.inner(factor.variances[..., 1:, :], squares)
+    inverse = sum_of_squares(backend, _outer(backend, factor.root[..., 1:, :], scale))
+    return factor._replace(condition=xp.sqrt(largest * inverse / (trace + TINY)))
 
 
 def sum_of_squares(backend: Backend, matrix: Array) -> Array:
@@ -123,6 +127,14 @@ def clear_of_noise(backend: Backend, factor: Factor, noise: Array) -> Array:
     """Whether no change of the columns within `noise` can make them dependent."""
     total = backend.number(backend.inner(factor.variances[..., 1:, :], noise * noise))
     return total < (1 + noise.shape[-2] ** 0.5) ** -2
+
+
+def unseen_error(backend: Backend, factor: Factor, theta: Array) -> Array:
+    """(..., 1, 1): the relative error of θ along the null space, which no residual shows."""
+    if factor.drift is None:
+        return 0.0
+    error = backend.inner(factor.drift, backend.xp.abs(theta))
+    return backend.column_maxima((error / (peak(backend, factor.spreads, theta) + TINY)).mT)
 
 
 def length(backend: Backend, columns: Array) -> Array:

@@ -2,7 +2,8 @@
 
 1. Normal equations in float32, with float64 corrections, where that is quicker.
 2. Normal equations in float64, refined if the error estimate asks for it.
-3. QR in safe units, and the SVD of its triangle if columns may be dependent, both refined.
+3. The same without columns that plainly depend on the others.
+4. QR in safe units, and the SVD of its triangle if columns may be dependent, both refined.
 """
 
 import functools
@@ -11,13 +12,13 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 from linreg.backends import Array, Backend, Frame, Gram, compiled
-from linreg.direct import dual
+from linreg.direct import dependent, dual
 from linreg.direct.cholesky import factor_gram, gram_roundoff, in_range, solve_error
 from linreg.direct.factor import Factor, newton_step
 from linreg.direct.kernel import solve_kernel
 from linreg.direct.qr import factor_triangle, triangle
-from linreg.direct.refine import SMALL, Draft, conclude, refine, refine_plain
-from linreg.direct.survey import survey
+from linreg.direct.refine import Draft, conclude, is_polished, refine, refine_plain
+from linreg.direct.survey import has_plain_units, survey
 from linreg.direct.svd import factor_svd
 from linreg.problem import (
     CHOLESKY,
@@ -36,9 +37,10 @@ from linreg.status import Status
 NAMES = ("auto", *METHODS)
 _THREADED_ORDER = 1500
 """From this many features, the q × q algebra gains by BLAS's threads."""
-_POLISHED = 256
-"""Refining a problem of so few entries takes no time, so it is done well inside the tolerance.
-That gives small coefficients, and an intercept far from the data, their own digits too."""
+_UNTHREADED_ENTRIES = 4096
+"""BLAS wakes no threads for so few."""
+_NEARLY_SQUARE = 3
+"""Up to this many features a row, a p × p factor is quicker than a basis of the row space."""
 
 
 class Summary(NamedTuple):
@@ -61,7 +63,7 @@ def is_wide(problem: Problem) -> bool:
 def threads_for(backend: Backend, problem: Problem) -> AbstractContextManager[Any]:
     """Where the passes are the work, the algebra between them must not compete for cores."""
     n, p = problem.rows.X.shape[-2:]
-    tall_or_flat = min(n, p) < _THREADED_ORDER and n * p > SMALL
+    tall_or_flat = min(n, p) < _THREADED_ORDER and n * p > _UNTHREADED_ENTRIES
     return backend.small_algebra() if tall_or_flat else nullcontext()
 
 
@@ -92,25 +94,37 @@ def _climb_compiled(
 
 def _climb(backend: Backend, method: str, problem: Problem, summary: Summary | None) -> Solution:
     if method in ("qr", "svd"):
-        return _safe_route(backend, method, problem, 0.0)
-    if is_wide(problem):
+        return _safe_route(backend, problem, 0.0, method)
+    rows, wide = problem.rows, is_wide(problem)
+    if wide:
         bound = problem.tol.aim if method == "auto" else problem.tol.accept
         solution = solve_kernel(backend, problem, bound)
         if method == "cholesky":
             return _check_data(backend, problem, solution)
-    elif method == "auto" and summary is None and backend.prefers_single(problem.rows):
+        if problem.penalty is not None and rows.p <= _NEARLY_SQUARE * rows.n:
+            # Unlike X·Xᵀ, the normal equations do not mind uneven scales.
+            solution = _retry(backend, problem, solution, _normal_equations, solution.passes)
+    elif method == "auto" and summary is None and backend.prefers_single(rows):
         solution = _mixed_precision(backend, problem)
-        solution = _retry(backend, solution, _normal_equations, problem)
+        solution = _retry(backend, problem, solution, _normal_equations, solution.passes)
     else:
         solution = _normal_equations(backend, problem, 0.0, summary)
-    return _retry(backend, solution, lambda b, *rest: _safe_route(b, method, *rest), problem)
+
+    if not backend.is_traced(solution.status):
+        if not backend.any_of(solution.status != 0):
+            return solution
+        if method == "auto" and problem.penalty is None and problem.entrywise and not wide:
+            solution = _retry(backend, problem, solution, _without_dependent, solution)
+    safely = functools.partial(_safe_route, method=method)
+    return _retry(backend, problem, solution, safely, solution.passes)
 
 
 def _retry(
-    backend: Backend, solution: Solution, rung: Callable[..., Solution], problem: Problem
+    backend: Backend, problem: Problem, solution: Solution, rung: Callable[..., Solution], more: Any
 ) -> Solution:
+    """`rung(backend, problem, more)`, for the members that have fallen short."""
     run = functools.partial(rung, backend)
-    return backend.revise(solution.status != 0, solution, run, problem, solution.passes)
+    return backend.revise(solution.status != 0, solution, run, problem, more)
 
 
 @compiled
@@ -133,8 +147,8 @@ def _first_draft(
     draft = Draft(frame, factor, theta, xp.sqrt(backend.number(gram.yy)), CHOLESKY, 0.0, passes + 1)
     error = backend.where(trusted, solve_error(backend, factor, theta, draft.y_norms), xp.inf)
     theta = in_user_units(backend, frame, theta)
-    polished = problem.rows.n * problem.rows.p <= _POLISHED and not problem.rows.batched
-    solution = conclude(backend, draft, theta, error, problem.tol.aim / (200 if polished else 1))
+    bound = problem.tol.aim / (200 if is_polished(problem) else 1)
+    solution = conclude(backend, draft, theta, error, bound)
     return solution, draft, trusted & (solution.status != 0)
 
 
@@ -150,6 +164,22 @@ def _mixed_precision(backend: Backend, problem: Problem) -> Solution:
     return backend.revise(
         refinable, solution, lambda *arguments: refine_plain(backend, *arguments)[0], problem, draft
     )
+
+
+def _without_dependent(backend: Backend, problem: Problem, short: Solution) -> Solution:
+    def confirm(problem: Problem, found: dependent.Suspicion, short: Solution) -> Solution:
+        count = int(backend.xp.max(backend.column_sums(found.suspects)))
+        factor, holds = dependent.confirm(backend, problem, found, count=count)
+        short = short._replace(passes=short.passes + dependent.PASSES)
+        draft, finish = (
+            (found.frame, factor, CHOLESKY, short.passes),
+            functools.partial(_from_factor, backend),
+        )
+        solution = backend.revise(holds, short, finish, problem, *draft)
+        return _with_error(backend, solution, 0.0, problem.tol.plain)
+
+    found, short = dependent.suspect(backend, problem), short._replace(passes=short.passes + 1)
+    return backend.revise(found.plain, short, confirm, problem, found, short)
 
 
 @compiled
@@ -170,7 +200,7 @@ def _check_data(backend: Backend, problem: Problem, solution: Solution) -> Solut
     return backend.revise(solution.status != 0, solution, judge, problem, solution)
 
 
-def _safe_route(backend: Backend, method: str, problem: Problem, passes: Array) -> Solution:
+def _safe_route(backend: Backend, problem: Problem, passes: Array, method: str) -> Solution:
     def run(problem: Problem, frame: Frame, passes: Array) -> Solution:
         if is_wide(problem):
             return _row_space(backend, problem, frame, passes)
@@ -187,9 +217,11 @@ def _safe_route(backend: Backend, method: str, problem: Problem, passes: Array) 
         if method != "qr":
             return solution
         # With dependent columns, refinement settles on a solution that rounding has chosen.
-        return _with_error(backend, problem, solution, 1 / backend.double(clear) - 1)
+        return _with_error(backend, solution, 1 / backend.double(clear) - 1, problem.tol.accept)
 
     frame, valid = survey(backend, problem)
+    if not is_wide(problem) and not backend.is_traced(frame) and has_plain_units(backend, frame):
+        frame = frame._replace(units=None)  # the tuned passes take none
     return backend.revise(valid, _invalid(backend, problem, valid), run, problem, frame, passes + 1)
 
 
@@ -209,7 +241,7 @@ def _try_cholesky(
     backend: Backend, problem: Problem, frame: Frame, zz: Array
 ) -> tuple[Factor, Array]:
     factor, trusted = factor_gram(backend, problem, frame, zz, gram_roundoff(backend, problem))
-    return factor, ~trusted
+    return factor._replace(drift=backend.xp.zeros_like(factor.variances)), ~trusted
 
 
 def factorize(backend: Backend, problem: Problem, frame: Frame, zz: Array) -> Factor:
@@ -239,11 +271,9 @@ def _from_factor(backend: Backend, problem: Problem, *draft: Array) -> Solution:
 
 
 @compiled
-def _with_error(backend: Backend, problem: Problem, solution: Solution, more: Array) -> Solution:
+def _with_error(backend: Backend, solution: Solution, more: Array, bound: float) -> Solution:
     error = solution.error + more
-    status = backend.xp.where(
-        error <= problem.tol.accept, solution.status, float(Status.INACCURATE)
-    )
+    status = backend.xp.where(error <= bound, solution.status, float(Status.INACCURATE))
     return solution._replace(error=error, status=status)
 
 
@@ -252,4 +282,4 @@ def _row_space(backend: Backend, problem: Problem, frame: Frame, passes: Array) 
     solution = _from_factor(backend, problem, frame, factor, SVD, passes + 4)
     theta = in_frame(backend, frame, solution.theta)
     unseen = dual.row_space_error(backend, factor, leakage, theta)
-    return _with_error(backend, problem, solution, unseen)
+    return _with_error(backend, solution, unseen, problem.tol.accept)

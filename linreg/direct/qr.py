@@ -50,42 +50,50 @@ def fold_triangles(
 
 def triangle(backend: Backend, rows: Rows, frame: Frame) -> Array:
     """The R of √weights · [Z, Y]."""
-    return sharpened(
-        backend, fold_triangles, rows, frame, fold_triangles(backend, rows, frame, None)
-    )
+    rough = fold_triangles(backend, rows, frame, None)
+    return sharpened(backend, fold_triangles, rows, frame, rough)
 
 
 @compiled
-def remainders(backend: Backend, upper: Array, *, q: int) -> tuple[Array, Array]:
-    """A matrix I + N that takes from each nearly dependent column of Z its fit by the others.
+def _weak_columns(backend: Backend, upper: Array, *, q: int) -> tuple[Array, Array]:
+    """(..., q, 1) each: those of Z that the others leave little of, and those of them not zero."""
+    square = upper[..., :q, :q]
+    pivots, norms = backend.xp.abs(backend.diagonal(square)), length(backend, square).mT
+    return pivots <= _DOUBTFUL * norms, (pivots <= _DOUBTFUL * norms) & (norms > 0)
 
-    N² = 0, so its inverse is I − N. Also returns whether there is such a column.
+
+@compiled
+def _remainders(backend: Backend, upper: Array, *, q: int) -> tuple[Array, Array]:
+    """I + N, which takes from each nearly dependent column its fit by the others, and I − N.
+
+    N² = 0, so each is the other's inverse.
     """
-    xp, width = backend.xp, upper.shape[-1]
-    square, eye = upper[..., :q, :q], backend.eye(q)
-    pivots, norms = xp.abs(backend.diagonal(square)), length(backend, square).mT
-    weak = pivots <= _DOUBTFUL * norms
-    doubtful = weak & (norms > 0)
-    fits = backend.solve_triangular(xp.where(weak, eye, square), eye)
-    nilpotent = (
-        backend.eye(width, q) @ xp.where(doubtful.mT, fits - eye, 0.0) @ backend.eye(q, width)
-    )
-    return backend.eye(width) + nilpotent, xp.any(doubtful, axis=-2, keepdims=True)
+    xp, width, eye = backend.xp, upper.shape[-1], backend.eye(q)
+    weak, doubtful = _weak_columns(backend, upper, q=q)
+    fits = backend.solve_triangular(xp.where(weak, eye, upper[..., :q, :q]), eye)
+    change = backend.eye(width, q) @ xp.where(doubtful.mT, fits - eye, 0.0) @ backend.eye(q, width)
+    return backend.eye(width) + change, backend.eye(width) - change
 
 
-def sharpened(backend: Backend, again: Any, rows: Rows, frame: Frame, upper: Array) -> Array:
-    """A rough triangle, made anew by `again(backend, rows, frame, turn)` if its rank is in doubt.
+def refolded(backend: Backend, fold: Any, rows: Rows, frame: Frame, upper: Array) -> Array:
+    """The triangle from `fold(backend, rows, frame, turn)`, given a rough one.
 
     On repeated values, such as indicators, Householder's errors do not cancel but add up along a
     block, and can pass for an independent direction. They are relative to each column, so they do
     no harm to a column that holds only its remainder.
     """
+    turn, back = _remainders(backend, upper, q=1 + rows.p)
+    return fold(backend, rows, frame, turn) @ back
 
-    def redo(rows: Rows, frame: Frame, turn: Array) -> Array:
-        return again(backend, rows, frame, turn) @ (2 * backend.eye(turn.shape[-1]) - turn)
 
-    turn, doubtful = remainders(backend, upper, q=1 + rows.p)
-    return backend.revise(doubtful, upper, redo, rows, frame, turn)
+def sharpened(backend: Backend, fold: Any, rows: Rows, frame: Frame, upper: Array) -> Array:
+    """`upper`, which is `refolded` if its rank is in doubt."""
+    _, doubtful = _weak_columns(backend, upper, q=1 + rows.p)
+    needed, redo = (
+        backend.xp.any(doubtful, axis=-2, keepdims=True),
+        functools.partial(refolded, backend, fold),
+    )
+    return backend.revise(needed, upper, redo, rows, frame, upper)
 
 
 def penalty_roots(backend: Backend, problem: Problem, frame: Frame, like: Array) -> Array:
@@ -122,13 +130,13 @@ def factor_triangle(
     """The factor from the triangle of Z, and whether the columns are clearly independent."""
     xp, eye = backend.xp, backend.eye(upper.shape[-1])
     norms, spreads = column_norms(backend, upper, frame.constant)
-    full = penalised(backend, problem, frame, upper)
-    sizes = length(backend, full).mT
+    roots = penalty_roots(backend, problem, frame, norms)
+    sizes = xp.hypot(norms, roots)
     live = backend.double(sizes != 0)
-    full = stack_triangles(backend, eye * (1 - live), full)
+    full = stack_triangles(backend, eye * (roots + (1 - live)), upper)
     root = backend.solve_triangular(full, eye) * live
     root = xp.where(backend.eye(upper.shape[-1], 1) > 0, frame.constant * root, root)
     factor = assess(backend, root, norms, spreads, backend.column_sums(live) - 1, QR_ROUNDOFF)
-    centred = full[..., 1:, 1:]
+    factor, centred = factor._replace(drift=xp.zeros_like(sizes)), full[..., 1:, 1:]
     clear = clear_of_noise(backend, factor, noise_levels(backend, problem, frame, norms, sizes))
     return with_condition(backend, factor, centred.mT @ centred), clear

@@ -5,13 +5,22 @@ reaches the exact solution, rounded, as long as κ·u is well below 1.
 Björck, Numerical Methods for Least Squares Problems, sections 2.9 and 6.6.5.
 """
 
+import functools
 from typing import NamedTuple
 
 from linreg.backends import Array, Backend, Frame, Rows, compiled
 from linreg.backends.trees import tree_map
 from linreg.direct import doubled
 from linreg.direct.doubled import Pair
-from linreg.direct.factor import Factor, contracts, length, newton_step, peak, relative
+from linreg.direct.factor import (
+    Factor,
+    contracts,
+    length,
+    newton_step,
+    peak,
+    relative,
+    unseen_error,
+)
 from linreg.problem import (
     ROUNDOFF,
     TINY,
@@ -26,7 +35,7 @@ from linreg.problem import (
 from linreg.status import Status
 
 SMALL = 100_000
-"""A problem of up to this many entries that needs refining gets doubled precision at once."""
+"""A problem of up to this many entries gets doubled precision rather than miss its aim."""
 _MAX_CORRECTIONS = 30
 _INACCURATE = float(Status.INACCURATE)
 
@@ -46,19 +55,28 @@ class Draft(NamedTuple):
 def conclude(backend: Backend, draft: Draft, theta: Array, error: Array, bound: float) -> Solution:
     """The record of `theta`, which is in the user's units."""
     factor = draft.factor
-    error = error + factor.unseen
+    error = error + unseen_error(backend, factor, draft.theta)
     status = _INACCURATE - _INACCURATE * backend.double(error <= bound)
     solution = Solution(theta, status, error, factor.rank, factor.condition, *draft[-3:])
     return spread_over_batch(backend, solution)
 
 
+def is_polished(problem: Problem) -> bool:
+    """Refining a problem of few entries takes no time, so it is done well inside the tolerance.
+
+    That gives small coefficients, and an intercept far from the data, their own digits too.
+    """
+    return problem.rows.n * problem.rows.p <= 256 and not problem.rows.batched
+
+
 def refine(backend: Backend, problem: Problem, draft: Draft) -> Solution:
     if problem.rows.n * problem.rows.p <= SMALL:
-        return refine_doubled(backend, problem, draft)
+        if is_polished(problem) or backend.is_traced(problem):  # the latter, to compile less
+            return refine_doubled(backend, problem, draft)
+        problem = problem._replace(tol=problem.tol._replace(plain=problem.tol.aim / 4))
     solution, draft = refine_plain(backend, problem, draft)
-    return backend.revise(
-        solution.status != 0, solution, lambda *a: refine_doubled(backend, *a), problem, draft
-    )
+    again = functools.partial(refine_doubled, backend)
+    return backend.revise(solution.status != 0, solution, again, problem, draft)
 
 
 class _Progress(NamedTuple):
@@ -155,15 +173,17 @@ def _exactly_in_user_units(backend: Backend, frame: Frame, theta: Pair) -> Array
 
 @compiled
 def refine_doubled(backend: Backend, problem: Problem, draft: Draft) -> Solution:
-    xp, frame, factor = backend.xp, draft.frame, draft.factor
+    xp, rows, frame, factor = backend.xp, problem.rows, draft.frame, draft.factor
     penalty = framed_penalty(backend, problem, frame)
     largest = backend.column_maxima(factor.norms)
     unit = 1 / doubled.power_of_two(backend, xp.where(factor.norms > 0, factor.norms, largest))
 
     def correct(now: _Progress) -> _Progress:
-        descent = backend.fold(
-            _exact_descent, problem.rows, frame, unit, now.theta, merge=doubled.add
-        )
+        tuned = backend.doubled_gradient(rows, frame, now.theta)
+        if tuned is None:
+            descent = backend.fold(_exact_descent, rows, frame, unit, now.theta, merge=doubled.add)
+        else:
+            descent = Pair(*tuned)
         if penalty is not None:
             descent = doubled.subtract(descent, doubled.scale(backend, penalty, now.theta))
         half_step = backend.matmul(factor.root.mT, descent.high)
@@ -182,4 +202,5 @@ def refine_doubled(backend: Backend, problem: Problem, draft: Draft) -> Solution
     start = _begin(backend, doubled.exactly(backend, draft.theta), factor.sensitivity >= 0)
     end = backend.while_loop(lambda now: xp.any(now.going), correct, start)
     theta = _exactly_in_user_units(backend, frame, end.theta)
-    return conclude(backend, _counted(draft, end.steps), theta, end.error, problem.tol.accept)
+    draft = _counted(draft._replace(theta=end.theta.high), end.steps)
+    return conclude(backend, draft, theta, end.error, problem.tol.accept)

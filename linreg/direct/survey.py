@@ -20,3 +20,9 @@ def survey(backend: Backend, problem: Problem) -> tuple[Frame, Array]:
     weight_unit = weight if problem.rows.weights is None else unit(weight, 0.0)
     units = Units(unit(x, frame.x_shift), unit(y, frame.y_shift), weight_unit)
     return frame._replace(units=units), valid
+
+
+def has_plain_units(backend: Backend, frame: Frame) -> bool:
+    """Whether the values are so far inside float64's range that the frame's units do no good."""
+    xp, units = backend.xp, backend.join(list(frame.units or ()), axis=-1)
+    return bool(xp.all((units > 1e-20) & (units < 1e20)))

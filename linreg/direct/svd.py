@@ -4,6 +4,7 @@ Columns are scaled so that the rounding in each has norm 1. A direction v is the
 singular value is at most 1 + ‖v‖₁, about the most that rounding can add along it.
 """
 
+import functools
 from typing import NamedTuple
 
 from linreg.backends import Array, Backend, Frame, Rows, compiled
@@ -15,7 +16,7 @@ from linreg.direct.qr import (
     fold_triangles,
     noise_levels,
     penalised,
-    remainders,
+    refolded,
     square_triangle,
 )
 from linreg.problem import ROUNDOFF, TINY, Problem, column_units, with_constant
@@ -34,13 +35,22 @@ def leading(backend: Backend, rank: Array, count: int) -> Array:
     return backend.double(backend.arange(count)) < rank
 
 
+def log_sizes(backend: Backend, sample: Array) -> tuple[Array, Array]:
+    """The sum of each column's log sizes, and their count. Zeros have no size."""
+    xp, present = backend.xp, sample != 0
+    logs = xp.log(xp.where(present, xp.abs(sample), 1.0))
+    return backend.column_sums(logs), backend.column_sums(backend.double(present))
+
+
+def typical_sizes(backend: Backend, logs: Array, count: Array) -> Array:
+    """The geometric mean, which a few huge values hardly move."""
+    return backend.xp.where(count > 0, backend.xp.exp(logs / count), backend.xp.inf)
+
+
 def row_sizes(backend: Backend, matrix: Array) -> Array:
     """(..., n, 1): how many times a row exceeds its columns' typical sizes, and at least 1."""
-    xp = backend.xp
-    sample = xp.abs(matrix[..., :: max(1, matrix.shape[-2] // 32), :])
-    count = backend.column_sums(backend.double(sample > 0))
-    logs = backend.column_sums(xp.log(xp.where(sample > 0, sample, 1.0)))
-    typical = xp.where(count > 0, xp.exp(logs / count), xp.inf)
+    xp, sample = backend.xp, matrix[..., :: max(1, matrix.shape[-2] // 32), :]
+    typical = typical_sizes(backend, *log_sizes(backend, sample))
     return xp.maximum(xp.max(xp.abs(matrix) / typical, axis=-1, keepdims=True), 1.0)
 
 
@@ -158,7 +168,7 @@ def _echelon(backend: Backend, V: Array, null: Array) -> Array:
 
 
 def _null_basis(backend: Backend, spectrum: _Spectrum, kept: Array) -> tuple[Array, Array]:
-    """The null space with exact zeros where rounding put noise, and the relative error left in it.
+    """The null space with exact zeros where rounding put noise, and the error of each entry.
 
     A stray 1e-16 on a column in tiny units would otherwise outweigh the true entries.
     """
@@ -180,24 +190,41 @@ def _null_basis(backend: Backend, spectrum: _Spectrum, kept: Array) -> tuple[Arr
     values, V = xp.where(same, fewer, values), xp.where(same, W, V)
 
     basis, unsure = _echelon(backend, V, ~kept), doubt(values, V)
-    limit = xp.minimum(unsure * backend.column_sums(xp.abs(basis)), 1e-3)
-    cleaned = xp.where(xp.abs(basis) > limit, basis, 0.0)
-    basis = xp.where(is_null(cleaned), cleaned, basis)
-    used = backend.double(xp.any(basis != 0, axis=-1, keepdims=True))
-    error = ROUNDOFF * backend.column_maxima(used * unsure * length(backend, matrix).mT)
-    return basis / noise, error
+    # Strays on columns that resemble each other cancel, and can go only together. Others go first.
+    for reach in (1 / (length(backend, matrix).mT + TINY), unsure):
+        limit = xp.minimum(reach * backend.column_sums(xp.abs(basis)), 1e-3)
+        cleaned = xp.where(xp.abs(basis) > limit, basis, 0.0)
+        basis = xp.where(is_null(cleaned), cleaned, basis)
+    errors = ROUNDOFF * unsure * (length(backend, matrix) @ xp.abs(basis))
+    return basis / noise, xp.where(basis != 0, errors / noise, 0.0)
 
 
-def _least_norm(backend: Backend, root: Array, basis: Array, null: Array, metric: Array) -> Array:
-    """Move each column of `root` along the null space until ‖metric · column‖ is least."""
-    xp = backend.xp
-    basis = basis / (backend.column_maxima(xp.abs(metric * basis)) + TINY)
-    spare = backend.eye(null.shape[-1]) * backend.double(~null)
-    upper = backend.qr_factor(backend.join([metric * basis, spare], axis=-2))
-    orthonormal = basis @ backend.solve_triangular(upper, backend.eye(null.shape[-1]))
+class NullBasis(NamedTuple):
+    vectors: Array  # as columns, of which those not in use are zero
+    errors: Array  # of each entry
+    metric: Array  # a column, as from `norm_metric`
+
+
+def least_norm(
+    backend: Backend, root: Array, null: NullBasis, spreads: Array
+) -> tuple[Array, Array]:
+    """`root`, with each column moved along the null space until ‖metric · column‖ is least.
+
+    Also a factor's `drift`. An error in a null vector tilts the plane of least norm, which matters
+    most on a column whose coefficient is large in the user's units.
+    """
+    xp, metric, eye = backend.xp, null.metric, backend.eye(null.vectors.shape[-1])
+    sizes = backend.column_maxima(xp.abs(metric * null.vectors))
+    basis, errors = (part / (sizes + TINY) for part in null[:2])
+    upper = backend.qr_factor(
+        backend.join([metric * basis, eye * backend.double(sizes == 0)], axis=-2)
+    )
+    inverse = backend.solve_triangular(upper, eye)
+    orthonormal = basis @ inverse
     for _ in range(2):  # the second projection removes the rounding of the first
         root = root - orthonormal @ ((metric * orthonormal).mT @ (metric * root))
-    return root
+    reach = backend.column_maxima(xp.abs(spreads * orthonormal @ inverse.mT))
+    return root, metric * (metric * errors) @ reach.mT
 
 
 def norm_metric(backend: Backend, problem: Problem, frame: Frame) -> Array:
@@ -226,18 +253,18 @@ def factor_svd(backend: Backend, problem: Problem, frame: Frame, upper: Array) -
     if problem.rows.weights is not None:
         # The null space does not depend on the weights, and uneven ones would blur it.
         bare, rows = problem._replace(penalty=None), problem.rows._replace(Y=None)
-        turn, _ = remainders(backend, upper, q=1 + rows.p)
-        even = fold_triangles(backend, rows, frame, turn, of_block=_unweighted_triangle)
-        even = even @ (2 * backend.eye(1 + rows.p) - turn)
+        unweighted = functools.partial(fold_triangles, of_block=_unweighted_triangle)
+        even = refolded(backend, unweighted, rows, frame, upper)
         witness = _decompose(backend, bare, frame, even, penalised(backend, bare, frame, even))
         rank = xp.maximum(rank, problem.entrywise * witness.rank)
         agrees = problem.entrywise * witness.rank == rank
         witness = tree_map(lambda a, b: xp.where(agrees, a, b), witness, spectrum)
 
     kept = leading(backend, rank, problem.rows.p)
-    basis, unseen = _null_basis(backend, witness, kept)
+    null = NullBasis(*_null_basis(backend, witness, kept), norm_metric(backend, problem, frame))
+    (norms, spreads), centred = column_norms(backend, upper, frame.constant), full[..., 1:, 1:]
     root = xp.where(kept, spectrum.V / spectrum.values, 0.0) / spectrum.noise
-    root = _least_norm(backend, root, basis, ~kept, norm_metric(backend, problem, frame))
+    root, drift = least_norm(backend, root, null, spreads[..., 1:, :])
     root = xp.where(length(backend, full[..., 1:]).mT > 0, root, 0.0)
 
     # The constant takes up the means of whatever the other columns do.
@@ -245,6 +272,6 @@ def factor_svd(backend: Backend, problem: Problem, frame: Frame, upper: Array) -
     first = with_constant(backend, pivot, xp.zeros_like(root[..., :1]))
     others = backend.join([-pivot * (full[..., :1, 1:] @ root), root], axis=-2)
     root = backend.join([first, others], axis=-1)
-    (norms, spreads), centred = column_norms(backend, upper, frame.constant), full[..., 1:, 1:]
-    factor = assess(backend, root, norms, spreads, rank, QR_ROUNDOFF)._replace(unseen=unseen)
+    factor = assess(backend, root, norms, spreads, rank, QR_ROUNDOFF)
+    factor = factor._replace(drift=with_constant(backend, 0.0, drift))
     return with_condition(backend, factor, centred.mT @ centred)

@@ -1,7 +1,7 @@
 """Move an iterate to the least norm in the user's units, which scaled steps do not lead to."""
 
 from linreg.backends import Array, Backend
-from linreg.direct.factor import newton_step, peak
+from linreg.direct.factor import newton_step, peak, unseen_error
 from linreg.problem import TINY, framed_penalty
 from linreg.solvers.objective import Setup
 
@@ -32,4 +32,4 @@ def least_norm(backend: Backend, setup: Setup, theta: Array) -> tuple[Array, Arr
         correct,
         (xp.zeros_like(theta), xp.ones_like(theta[..., :1, :1]), 0),
     )
-    return shortest, left + factor.unseen
+    return shortest, left + unseen_error(backend, factor, shortest)
