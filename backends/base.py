@@ -4,6 +4,7 @@ As it stands, this class serves any eager array-API library. Subclasses tune pri
 """
 
 import functools
+import itertools
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -140,14 +141,23 @@ class Backend:
         if count <= size:
             return function(*arguments)
 
-        def run(first: int) -> T:
-            members = slice(first, min(first + size, count))
+        spans = [slice(first, min(first + size, count)) for first in range(0, count, size)]
+
+        def run(members: slice) -> T:
             return function(*map_unshared(lambda array: array[members, ...], arguments))
 
-        def concatenate(parts: Iterator[T]) -> T:
-            return tree_map(lambda *arrays: self.xp.concat(arrays), *parts)
+        def room_for(part: Array) -> Array:
+            return self.xp.empty((count, *part.shape[1:]), dtype=part.dtype, device=self.device)
 
-        return self.run_tasks(run, range(0, count, size), concatenate)
+        def gather(parts: Iterator[T]) -> T:
+            """Each part is freed once it is in place, so the next reuses its memory."""
+            first = next(parts)
+            whole = tree_map(room_for, first)
+            for members, part in zip(spans, itertools.chain([first], parts), strict=True):
+                tree_map(lambda into, values, at=members: self.put(into, at, values), whole, part)
+            return whole
+
+        return self.run_tasks(run, spans, gather)
 
     def revise(self, needed: Array, current: T, function: Callable[..., T], *arguments: Any) -> T:
         """`current`, with `function(*arguments)` for the members where `needed` (..., 1, 1) holds.
@@ -357,6 +367,10 @@ class Backend:
         if rows.n < max(8 * rows.p, 10_000) or rows.k > 4:
             return False
         return rows.p >= (48 if rows.X.dtype == self.xp.float32 else 400)
+
+    def trial_rows(self, rows: Rows) -> Rows | None:
+        """A sample with a few rows a column, if a fit of it would take next to no time."""
+        return None
 
     def gram_chain(self, rows: Rows) -> int:
         """About how many roundings in a row one entry of the Gram matrix suffers."""

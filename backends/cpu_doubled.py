@@ -58,23 +58,21 @@ def _add_tile(tile: Any, shift: Any, theta: Any, residual: Any, weights: Any, su
 @kernel()
 def gradient(
     X: Any, strides: tuple[int, int, int], Y: Any, weights: Any, x_shift: Any, y_shift: Any,
-    constant: float, first: int, start: int, stop: int, high: Any, low: Any, out: Any,
+    constant: float, high: Any, low: Any, out: Any,
 ) -> None:  # fmt: skip
-    """Write Zᵀr over rows start:stop to `out` (members, 2, k, q). θ's parts are (members, k, q)."""
+    """Write Zᵀr to `out` (members, 2, k, q). θ's parts are (members, k, q)."""
     (members, _, k, q), (member_step, row_step, column_step) = out.shape, strides
     tile, shift = np.full((q, _HEIGHT), constant), np.zeros(q)
     residual, own = np.empty((2, _HEIGHT)), np.empty(_HEIGHT)
-    for member in range(members):
-        at, sums = first + member, np.zeros((k, q, 2, _HEIGHT))
+    for at in range(members):
+        n, sums = Y.shape[1], np.zeros((k, q, 2, _HEIGHT))
         y, w, t = min(at, len(Y) - 1), min(at, len(weights) - 1), min(at, len(high) - 1)
-        origins = y_shift[min(at, len(y_shift) - 1)]
+        origins = y_shift[min(at, len(y_shift) - 1), 0]
         for c in range(1, q):
-            shift[c] = x_shift[min(at, len(x_shift) - 1), c - 1]
-        for top in range(start, stop, _HEIGHT):
+            shift[c] = x_shift[min(at, len(x_shift) - 1), 0, c - 1]
+        for top in range(0, n, _HEIGHT):
             for r in range(_HEIGHT):
-                own[r] = (
-                    0.0 if top + r >= stop else weights[w, top + r] if weights.shape[1] else 1.0
-                )
+                own[r] = 0.0 if top + r >= n else weights[w, top + r] if weights.shape[1] else 1.0
                 place = at * member_step + (top + r) * row_step
                 if own[r] == 0:  # such a row may hold anything
                     tile[1:, r] = 0.0
@@ -94,7 +92,7 @@ def gradient(
                 for r in range(_HEIGHT):
                     part = sums[target, c, 0, r], sums[target, c, 1, r]
                     total = _add_product(total[0], total[1], part, (1.0, 0.0))
-                out[member, 0, target, c], out[member, 1, target, c] = _two_sum(*total)
+                out[at, 0, target, c], out[at, 1, target, c] = _two_sum(*total)
 
 
 def merge(first: Any, second: Any) -> Any:

@@ -1,7 +1,8 @@
 """numba versions of the NumPy backend's hot primitives. `cpu_launch.py` prepares their arguments.
 
 Every array has one batch axis, of length 1 where the members share it. X comes as its first entry
-and its three strides in bytes, so that one compiled kernel serves every layout.
+and its three strides in bytes, so that one compiled kernel serves every layout. The shifts are
+(members, 1, columns).
 """
 
 from collections.abc import Callable
@@ -13,19 +14,21 @@ import numpy as np
 from linreg.backends.emitter import LANES, VECTOR_BYTES
 from linreg.backends.simd import (
     STRIP,
+    TILE_ROWS,
     add_multiples,
     dots,
     outer_products,
     pointer,
     prefetch,
-    scale_row,
+    scale_rows,
     shift_columns,
-    shift_row,
+    shift_rows,
 )
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 _LINE = 64
 _FLUSH = 32
+_MEMBERS = 136
 _add_one, _add_two, _add_three = (outer_products(STRIP, vectors) for vectors in (1, 2, 3))
 _add_tall = outer_products(2 * STRIP, 1)  # four sums alone would leave the multipliers waiting
 
@@ -37,120 +40,121 @@ def kernel(*flags: str) -> Callable[[Kernel], Kernel]:
 
 
 @kernel()
-def _multiply(tile: Any, count: int, width: int, total: Any, X: Any, ahead: Any) -> None:
-    """Add the upper triangle of tileᵀ·tile to `total`, and fetch the next tile meanwhile.
-
-    That lies in `runs` stretches of `length` bytes, `step` apart, from `address` in X on.
-    """
-    address, length, step, runs = ahead
-    lanes = VECTOR_BYTES // tile.itemsize
-    blocks = max(1, (width // STRIP + 1) * (width // (3 * lanes) + 1) // 2)
-    lines, offset, j = runs * length // _LINE // blocks + 1, 0, 0
+def _register_blocks(width: int, lanes: int) -> Any:
+    """Rows of (i, j, vectors) that cover an upper triangle. 0 vectors is one, twice as tall."""
+    blocks, j = [], 0
     while j < width:
-        vectors = min(3, (width - j + lanes - 1) // lanes)
+        # Any narrow strip of columns comes first, where the triangle is shortest.
+        vectors = 1 + (width - j - 1) // lanes % 3
         i, end = 0, min(width, j + vectors * lanes)
         while i < end:
-            for _ in range(lines):
-                prefetch(X, address + offset)
-                offset += _LINE
-                if offset >= length:
-                    address, offset = address + step, 0
             below = max(0, i - j) // lanes
-            if vectors - below == 3:
-                _add_three(tile, count, i, j, total)
-            elif vectors - below == 2:
-                _add_two(tile, count, i, j + below * lanes, total)
-            elif i + STRIP < end:
-                _add_tall(tile, count, i, j + below * lanes, total)
-                i += STRIP
-            else:
-                _add_one(tile, count, i, j + below * lanes, total)
-            i += STRIP
+            tall = vectors - below == 1 and i + STRIP < end
+            blocks.append((i, j + below * lanes, vectors - below - tall))
+            i += STRIP * (1 + tall)
         j += vectors * lanes
+    return np.array(blocks)
 
 
 @kernel()
 def gram(
     X: Any, strides: tuple[int, int, int], Y: Any, weights: Any, x_shift: Any, y_shift: Any,
-    constant: float, first: int, start: int, stop: int, tile: Any, total: Any, out: Any,
+    constant: float, tile: Any, total: Any, out: Any,
 ) -> None:  # fmt: skip
-    """Write ZᵀZ over rows start:stop into `out` (width, width, members), from member `first`.
+    """Write ZᵀZ into `out` (width, width, members).
 
-    Z = √weights · [constant, X − x_shift, Y − y_shift] is made in `tile`, which has a spare row.
+    Z = √weights · [constant, X − x_shift, Y − y_shift] is made in `tile`, with the constant last.
     """
-    p, k, height = x_shift.shape[1], Y.shape[2], tile.shape[0] - 1
+    p, (_, n, k), height = x_shift.shape[2], Y.shape, TILE_ROWS
     width, (member_step, row_step, column_step) = 1 + p + k, strides
-    shift, roots = np.zeros(p + LANES), np.empty(height)
-    for member in range(out.shape[2]):
-        at = first + member
+    lanes, roots = np.uint64(VECTOR_BYTES // tile.itemsize), np.empty(height)
+    blocks = _register_blocks(width, np.int64(lanes))
+    pace = min(_LINE, -(-p * X.itemsize // len(blocks)))
+    gap = 0 if 0 <= column_step <= row_step else column_step - height * X.itemsize
+
+    def put(row: int, column: int, value: float) -> None:
+        tile[np.uint64(column) // lanes, np.uint64(row), np.uint64(column) % lanes] = value
+
+    for at in range(out.shape[2]):
         y, w = np.uint64(min(at, len(Y) - 1)), np.uint64(min(at, len(weights) - 1))
-        own_x, own_y = np.uint64(min(at, len(x_shift) - 1)), np.uint64(min(at, len(y_shift) - 1))
-        for c in range(p):
-            shift[c] = x_shift[own_x, c]
-        for top in range(start, stop, height):
-            count, base = min(height, stop - top), np.uint64(top)
-            place, packed = at * member_step + top * row_step, 0
-            if column_step != X.itemsize and row_step == X.itemsize:
-                packed = count - count % LANES
-                for r in range(0, packed, LANES):
-                    shift_columns(pointer(X, place + r * row_step), column_step, p, r, shift, tile)
-            for r in range(count):
-                if column_step == X.itemsize:
-                    shift_row(pointer(X, place + r * row_step), p, r, shift, tile)
-                elif r >= packed:
-                    for c in range(p):
-                        value = pointer(X, place + r * row_step + c * column_step)[0]
-                        tile[r, 1 + c] = value - shift[c]
-                tile[r, 0] = constant
-                tile[r, np.uint64(1 + p)] = Y[y, base + np.uint64(r), 0] - y_shift[own_y, 0]
-            if k > 1:
+        shift, own_y = x_shift[min(at, len(x_shift) - 1), 0], np.uint64(min(at, len(y_shift) - 1))
+        for top in range(0, n, height):
+            count, base = min(height, n - top), np.uint64(top)
+            place, filled = at * member_step + top * row_step, 0
+            if column_step == X.itemsize:
+                filled = count
+                shift_rows(pointer(X, place), row_step, p, filled, shift, tile)
+            elif row_step == X.itemsize:
+                filled = count - count % LANES
+                shift_columns(pointer(X, place), column_step, p, filled, shift, tile)
+            for r in range(filled, count):
+                for c in range(p):
+                    put(r, c, pointer(X, place + r * row_step + c * column_step)[0] - shift[c])
+            for c in range(k):
+                origin = y_shift[own_y, 0, c]
                 for r in range(count):
-                    for c in range(k):
-                        value = Y[y, base + np.uint64(r), c]
-                        tile[r, np.uint64(1 + p + c)] = value - y_shift[own_y, c]
+                    put(r, p + c, Y[y, base + np.uint64(r), c] - origin)
+            for r in range(count):
+                put(r, p + k, constant)
             if weights.shape[1]:
                 for r in range(count):
                     roots[r] = np.sqrt(weights[w, base + np.uint64(r)])
-                for r in range(count):
-                    scale_row(roots[r], width, r, tile)
-            after = place + count * row_step
-            if 0 < column_step <= row_step:
-                ahead = (after, count * p * X.itemsize, 0, 1)
-            else:
-                ahead = (after, count * X.itemsize, column_step, p)
-            _multiply(tile, count, width, total, X, ahead)
+                scale_rows(roots, width, count, tile)
+            for offset in range(0, count * k * 8, _LINE):
+                prefetch(Y, y * Y.strides[0] + (top + height) * k * 8 + offset)
+            after = pointer(X, place + height * row_step)
+            for block in range(len(blocks)):
+                i, j, vectors = blocks[block, 0], blocks[block, 1], blocks[block, 2]
+                rest = (count, i, j, total, after, block * count * pace, pace, gap)
+                if vectors == 3:
+                    _add_three(tile, *rest)
+                elif vectors == 2:
+                    _add_two(tile, *rest)
+                elif vectors == 1:
+                    _add_one(tile, *rest)
+                else:
+                    _add_tall(tile, *rest)
             # Emptying `total` now and then keeps every running sum short, and so its rounding.
-            if top + height >= stop or (top - start) // height % _FLUSH == _FLUSH - 1:
-                earlier = top - start >= _FLUSH * height
+            if top + height >= n or top // height % _FLUSH == _FLUSH - 1:
+                earlier = top >= _FLUSH * height
                 for i in range(width):
                     for j in range(i, width):
-                        value = total[i, j] + (out[i, j, member] if earlier else 0.0)
-                        out[i, j, member], total[i, j] = value, 0.0
-                        if top + height >= stop:
-                            out[j, i, member] = value
+                        a = np.uint64(i + 1 if i + 1 < width else 0)
+                        b = np.uint64(j + 1 if j + 1 < width else 0)
+                        value = total[i, j] + (out[a, b, at] if earlier else 0.0)
+                        out[a, b, at], total[i, j] = value, 0.0
+                        if top + height >= n:
+                            out[b, a, at] = value
 
 
 @kernel("contract")
 def inverse_root(matrix: Any, root: Any) -> None:
-    """`Backend.inverse_root` on (order, order, members), a whole vector of members at a time."""
+    """`Backend.inverse_root` on (order, order, members), for a cacheful of members at a time."""
     order, _, members = matrix.shape
-    upper = np.empty((order, order, members))
-    for j in range(order):
-        for i in range(j + 1):
-            for m in range(members):
-                upper[i, j, m] = matrix[i, j, m]
-            for c in range(i):
-                for m in range(members):
-                    upper[i, j, m] -= upper[c, i, m] * upper[c, j, m]
-            if i < j:
-                for m in range(members):
-                    upper[i, j, m] *= root[i, i, m]
-        for m in range(members):
-            root[j, j, m] = 0.0 if matrix[j, j, m] == 0 else 1 / np.sqrt(upper[j, j, m])
-        for i in range(j):
-            for c in range(i, j):
-                for m in range(members):
-                    root[i, j, m] -= root[i, c, m] * upper[c, j, m] * root[j, j, m]
+    upper, inverse = np.empty((order, order, _MEMBERS)), np.empty((order, order, _MEMBERS))
+    for first in range(0, members, _MEMBERS):
+        count, base = min(_MEMBERS, members - first), np.uint64(first)
+        for j in range(order):
+            for i in range(j + 1):
+                for m in range(count):
+                    upper[i, j, m] = matrix[i, j, base + np.uint64(m)]
+                for c in range(i):
+                    for m in range(count):
+                        upper[i, j, m] -= upper[c, i, m] * upper[c, j, m]
+                if i < j:
+                    for m in range(count):
+                        upper[i, j, m] *= inverse[i, i, m]
+            for m in range(count):
+                empty = matrix[j, j, base + np.uint64(m)] == 0
+                inverse[j, j, m] = 0.0 if empty else 1 / np.sqrt(upper[j, j, m])
+            for i in range(j):
+                inverse[i, j, :] = 0.0
+                for c in range(i, j):
+                    for m in range(count):
+                        inverse[i, j, m] -= inverse[i, c, m] * upper[c, j, m] * inverse[j, j, m]
+            for i in range(order):
+                for m in range(count):
+                    root[i, j, base + np.uint64(m)] = inverse[i, j, m] if i <= j else 0.0
 
 
 @kernel()
@@ -229,25 +233,24 @@ def _sums(residual: Any, weights: Any) -> tuple[float, float]:
 @kernel()
 def gradient(
     X: Any, strides: tuple[int, int, int], Y: Any, weights: Any, x_shift: Any, y_shift: Any,
-    constant: float, first: int, start: int, stop: int, theta: Any, out: Any,
+    constant: float, theta: Any, out: Any,
 ) -> None:  # fmt: skip
-    """Add Zᵀr, then rᵀr, over rows start:stop to `out` (members, k, q + 1).
+    """Add Zᵀr, then rᵀr, to `out` (members, k, q + 1).
 
     `theta` is (members, k, q). Y without columns stands for zeros. X's rows or columns are dense.
     """
-    p, (member_step, row_step, column_step) = x_shift.shape[1], strides
+    n, p, (member_step, row_step, column_step) = Y.shape[1], x_shift.shape[2], strides
     height = max(64, min(2048, 2**14 // p // 8 * 8))
     buffer = np.empty(height)
-    for member in range(out.shape[0]):
-        at = first + member
-        y, shift = min(at, len(Y) - 1), x_shift[min(at, len(x_shift) - 1)]
-        for top in range(start, stop, height):
-            residual, place = buffer[: min(height, stop - top)], at * member_step + top * row_step
+    for at in range(out.shape[0]):
+        y, shift = min(at, len(Y) - 1), x_shift[min(at, len(x_shift) - 1), 0]
+        for top in range(0, n, height):
+            residual, place = buffer[: min(height, n - top)], at * member_step + top * row_step
             w = weights[min(at, len(weights) - 1), top : top + len(residual)]
             for target in range(out.shape[1]):
-                coefficients, sums = theta[min(at, len(theta) - 1), target], out[member, target]
+                coefficients, sums = theta[min(at, len(theta) - 1), target], out[at, target]
                 level = constant * coefficients[0]
-                origin = y_shift[min(at, len(y_shift) - 1), min(target, y_shift.shape[1] - 1)]
+                origin = y_shift[min(at, len(y_shift) - 1), 0, min(target, y_shift.shape[2] - 1)]
                 for i in range(len(residual)):
                     value = Y[y, np.uint64(top + i), target] - origin if Y.shape[2] else 0.0
                     residual[i] = value - level

@@ -46,9 +46,9 @@ class Emitter:
 
     def address(self, argument: int, kind: Any, *index: Any) -> Any:
         """Of an entry of a C-contiguous array argument, as a pointer to `kind`."""
-        builder, array, place = self.builder, self._array(argument), index[-1]
-        if len(index) == 2:
-            place = builder.add(builder.mul(index[0], builder.extract_value(array.shape, 1)), place)
+        builder, array, place = self.builder, self._array(argument), index[0]
+        for axis, along in enumerate(index[1:], 1):
+            place = builder.add(builder.mul(place, builder.extract_value(array.shape, axis)), along)
         return builder.bitcast(builder.gep(array.data, [place]), kind.as_pointer())
 
     def shuffle(self, first: Any, second: Any, lanes: list[int]) -> Any:

@@ -94,20 +94,21 @@ class NumpyBackend(Backend):
                 if matrix.shape[1] == 1
                 else np.vecdot(matrix.T, matrix.T)[None]
             )
-        return np.einsum("...ij,...ij->...j", matrix, matrix)[..., None, :]
+        return self.inner(matrix, matrix)
 
     def inner(self, first: Array, second: Array) -> Array:
         if first.shape == second.shape and first.shape[1:] == (1,) and len(first) < 1000:
             return first.T.dot(second)
-        return super().inner(first, second)
+        return np.einsum("...ij,...ij->...j", first, second)[..., None, :]
 
     def all_of(self, mask: Array) -> Array:
         return np.logical_and.reduce(mask, (-2, -1), keepdims=True)
 
     def holds(self, mask: Array) -> Array:
-        return (
-            np.bool_(np.count_nonzero(mask) == mask.size) if mask.ndim == 2 else self.all_of(mask)
-        )
+        everywhere = np.count_nonzero(mask) == mask.size
+        if mask.ndim == 2:
+            return np.bool_(everywhere)
+        return np.ones((*mask.shape[:-2], 1, 1), bool) if everywhere else self.all_of(mask)
 
     def matmul(self, left: Array, right: Array) -> Array:
         if left.ndim == right.ndim == 2:
@@ -116,11 +117,8 @@ class NumpyBackend(Backend):
             return left @ right
         if right.shape[-1] > 2:
             return np.ascontiguousarray(left) @ np.ascontiguousarray(right)
-        # With the members adjacent in memory, each term is a few long vector operations.
-        product = left[..., :1] * right[..., :1, :]
-        for j in range(1, left.shape[-1]):
-            product += left[..., j : j + 1] * right[..., j : j + 1, :]
-        return product
+        # With the members adjacent in memory, each term is one long vector operation.
+        return np.einsum("...ij,...jk->...ik", left, right)
 
     def inverse_root(self, matrix: Array) -> Array:
         root = None
@@ -187,10 +185,21 @@ class NumpyBackend(Backend):
         return products[..., :1], self.diagonal(products)
 
     def prefers_single(self, rows: Rows) -> bool:
-        # The compiled kernel reads float32 and sums in float64 at little extra cost.
-        return super().prefers_single(rows) and (
-            rows.p >= 200 or not self._compiles_gram(rows, Frame(None, None, 1.0))
-        )
+        if rows.X.size < cpu_launch.USE_SIZE:
+            return False
+        if not self._compiles_gram(rows, Frame(None, None, 1.0)):
+            return super().prefers_single(rows)
+        # The more cores share the memory, the dearer a correction's pass is against arithmetic.
+        least = min(400, 12 * rows.X.itemsize * max(2, cpu_launch.CORES) // 2)
+        if self.trial_rows(rows) is not None and rows.k == 1 and rows.p >= max(least, 56):
+            return True
+        return super().prefers_single(rows) and rows.p >= 200
+
+    def trial_rows(self, rows: Rows) -> Rows | None:
+        step = rows.n // (6 * rows.p)
+        if step < 50 or rows.batched:
+            return None
+        return tree_map(lambda array: array[::step], rows)
 
     def gradient(self, rows: Rows, frame: Frame, theta: Array) -> Gradient:
         dense = rows.X.itemsize in rows.X.strides[-2:]

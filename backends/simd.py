@@ -11,6 +11,7 @@ from numba.core import cgutils
 
 from linreg.backends.emitter import DOUBLES, LANES, VECTOR_BYTES, Emitter, generator
 
+TILE_ROWS = 128
 STRIP = 4
 """Rows of a register block. With three vectors across, its sums fit in 16 registers."""
 
@@ -47,29 +48,44 @@ def fused_multiply_add(_context: Any, a: Any, b: Any, c: Any) -> Any:
     return types.float64(types.float64, types.float64, types.float64), generator(emit)
 
 
-# The Gram matrix: fill a tile with shifted rows, then multiply it by itself.
+# The Gram matrix: fill a tile with shifted rows, then multiply it by itself. A tile is stored as
+# (panels, rows, lanes), with one vector of columns to a panel, so that products read it in order.
 
 
-def _store_shifted(e: Emitter, values: Any, row: Any, column: Any) -> None:
-    """tile[row, 1 + column ...] = values − shift[column ...], for arguments (…, shift, tile)."""
-    builder, stored = e.builder, e.vector_of(-1, LANES)
-    shifted = builder.fsub(builder.fpext(values, DOUBLES), e.load(e.start(-2), column, None))
-    target = e.address(-1, stored, row, e.plus(column, 1))
-    builder.store(builder.fptrunc(shifted, stored), target, align=4)
+def _lanes(e: Emitter, argument: int) -> int:
+    return int(VECTOR_BYTES * 8 // e.kinds[argument].dtype.bitwidth)
+
+
+def _in_tile(e: Emitter, argument: int, kind: Any, row: Any, column: Any) -> Any:
+    builder, lanes, zero = e.builder, column.type(_lanes(e, argument)), column.type(0)
+    place = builder.add(builder.mul(row, lanes), builder.urem(column, lanes))
+    return e.address(argument, kind, builder.udiv(column, lanes), zero, place)
+
+
+def _store(e: Emitter, values: Any, row: Any, column: Any) -> None:
+    """Write a float64 vector into the tile, which is the last argument."""
+    kind = e.vector_of(-1, LANES)
+    e.builder.store(e.builder.fptrunc(values, kind), _in_tile(e, -1, kind, row, column), align=4)
 
 
 @_intrinsic
-def shift_row(_context: Any, source: Any, count: Any, row: Any, shift: Any, tile: Any) -> Any:
-    """tile[row, 1 : 1 + count] = the values at `source` − shift.
-
-    It writes whole vectors, so `shift` and `tile` need a vector's room beyond their ends.
-    """
+def shift_rows(
+    _context: Any, source: Any, step: Any, width: Any, count: Any, shift: Any, tile: Any
+) -> Any:
+    """Begin `count` rows of the tile with `width` values − shift, from rows `step` bytes apart."""
 
     def emit(e: Emitter) -> None:
-        source, count, row, _, _ = e.args
-        e.each_vector(count, lambda at, mask: _store_shifted(e, e.load(source, at, mask), row, at))
+        builder, (source, step, width, count, _, _) = e.builder, e.args
 
-    return types.void(source, types.intp, types.intp, shift, tile), generator(emit)
+        def fill(at: Any, mask: Any) -> None:
+            shift = e.load(e.start(4), at, mask)
+            with cgutils.for_range(builder, count) as loop:
+                row = cgutils.pointer_add(builder, source, builder.mul(loop.index, step))
+                _store(e, builder.fsub(e.load(row, at, mask), shift), loop.index, at)
+
+        e.each_vector(width, fill)
+
+    return types.void(source, types.intp, types.intp, types.intp, shift, tile), generator(emit)
 
 
 def _transposed(e: Emitter, vectors: list[Any]) -> list[Any]:
@@ -85,77 +101,99 @@ def _transposed(e: Emitter, vectors: list[Any]) -> list[Any]:
 
 @_intrinsic
 def shift_columns(
-    _context: Any, source: Any, step: Any, count: Any, row: Any, shift: Any, tile: Any
+    _context: Any, source: Any, step: Any, width: Any, count: Any, shift: Any, tile: Any
 ) -> Any:
-    """`shift_row` for LANES rows at once, from columns that are `step` bytes apart."""
+    """`shift_rows` from columns that are `step` bytes apart. `count` is a multiple of LANES."""
 
     def emit(e: Emitter) -> None:
-        builder, (source, step, count, row, _, _) = e.builder, e.args
-        last, given = e.plus(count, -1), e.vector_of(0, LANES).as_pointer()
+        builder, (source, step, width, count, _, _) = e.builder, e.args
+        last, stride = e.plus(width, -1), count.type(LANES)
 
         def column(index: Any) -> Any:
-            inside = builder.select(builder.icmp_signed("<", index, count), index, last)
-            address = cgutils.pointer_add(builder, source, builder.mul(inside, step), given)
-            return builder.load(address, align=4)
+            inside = builder.select(builder.icmp_signed("<", index, width), index, last)
+            return cgutils.pointer_add(builder, source, builder.mul(inside, step))
 
-        with cgutils.for_range_slice(builder, count.type(0), count, count.type(LANES)) as (at, _):
+        def fill(at: Any, mask: Any) -> None:
+            shift = e.load(e.start(4), at, mask)
             columns = [column(e.plus(at, lane)) for lane in range(LANES)]
-            for lane, values in enumerate(_transposed(e, columns)):
-                _store_shifted(e, values, e.plus(row, lane), at)
+            with cgutils.for_range_slice(builder, count.type(0), count, stride) as (top, _):
+                rows = _transposed(e, [e.load(each, top, None) for each in columns])
+                for lane, values in enumerate(rows):
+                    _store(e, builder.fsub(values, shift), e.plus(top, lane), at)
+
+        e.each_vector(width, fill)
 
     return types.void(source, types.intp, types.intp, types.intp, shift, tile), generator(emit)
 
 
 @_intrinsic
-def scale_row(_context: Any, factor: Any, count: Any, row: Any, tile: Any) -> Any:
-    """tile[row, :count] *= factor. A factor of zero gives zeros, even from NaN."""
+def scale_rows(_context: Any, factors: Any, width: Any, count: Any, tile: Any) -> Any:
+    """Multiply each of `count` rows of the tile by its factor. Zero gives zeros, even from NaN."""
 
     def emit(e: Emitter) -> None:
-        builder, (factor, count, row, _), stored = e.builder, e.args, e.vector_of(-1, LANES)
-        absent = builder.fcmp_ordered("==", factor, factor.type(0))
-        with cgutils.for_range_slice(builder, count.type(0), count, count.type(LANES)) as (at, _):
-            address = e.address(-1, stored, row, at)
-            values = builder.fpext(builder.load(address, align=4), DOUBLES)
-            scaled = builder.fptrunc(builder.fmul(values, e.spread(factor, LANES)), stored)
-            builder.store(builder.select(absent, stored(None), scaled), address, align=4)
+        builder, (_, width, count, _), zero = e.builder, e.args, DOUBLES(None)
 
-    return types.void(types.float64, types.intp, types.intp, tile), generator(emit)
+        def scale(at: Any, _mask: Any) -> None:
+            with cgutils.for_range(builder, count) as loop:
+                factor = e.spread(builder.load(builder.gep(e.start(0), [loop.index])), LANES)
+                row = _in_tile(e, -1, e.vector_of(-1, 1).element, loop.index, at)
+                scaled = builder.fmul(e.load(row, at.type(0), None), factor)
+                absent = builder.fcmp_ordered("==", factor, zero)
+                _store(e, builder.select(absent, zero, scaled), loop.index, at)
+
+        e.each_vector(width, scale)
+
+    return types.void(factors, types.intp, types.intp, tile), generator(emit)
 
 
 def outer_products(strip: int, vectors: int) -> Any:
-    """Make `f(tile, count, i, j, out)`, which adds one register block of tileᵀ·tile to `out`.
+    """Make `f(tile, count, i, j, out, …)`, which adds a register block of tileᵀ·tile to `out`.
 
     The block is `strip` rows from i by `vectors` vectors from j, summed over `count` rows of the
     tile in the tile's precision. `out` is float64.
+
+    The other arguments prefetch the next tile, `pace` bytes a row, from `done` bytes past `source`
+    on. A `gap` of so many bytes follows every TILE_ROWS values.
     """
 
     def emit(e: Emitter) -> None:
-        builder, (_, count, i, j, _) = e.builder, e.args
-        lanes = VECTOR_BYTES * 8 // e.kinds[0].dtype.bitwidth
+        builder, (_, count, i, j, _, source, done, pace, gap) = e.builder, e.args
+        column_bytes = gap.type(TILE_ROWS * e.kinds[5].dtype.bitwidth // 8)
+        lanes = _lanes(e, 0)
         vector, wide = e.vector_of(0, lanes), e.vector_of(4, lanes)
         sums = {
             (a, b): cgutils.alloca_once_value(builder, vector(None))
             for a in range(strip)
             for b in range(vectors)
         }
+        targets = {(a, b): e.address(4, wide, e.plus(i, a), e.plus(j, b * lanes)) for a, b in sums}
+        for target in targets.values():
+            e.prefetch(target, i.type(0), cache_level=1)
         with cgutils.for_range(builder, count) as loop:
+            reached = builder.add(done, builder.mul(loop.index, pace))
+            skipped = builder.mul(builder.udiv(reached, column_bytes), gap)
+            e.prefetch(source, builder.add(reached, skipped), cache_level=2)
             right = [
-                builder.load(e.address(0, vector, loop.index, e.plus(j, b * lanes)), align=4)
+                builder.load(_in_tile(e, 0, vector, loop.index, e.plus(j, b * lanes)), align=4)
                 for b in range(vectors)
             ]
             for a in range(strip):
-                value = builder.load(e.address(0, vector.element, loop.index, e.plus(i, a)))
-                left = e.spread(value, lanes)
+                within = a % min(STRIP, lanes)  # these are in one panel, and so share an address
+                first = _in_tile(e, 0, vector.element, loop.index, e.plus(i, a - within))
+                left = e.spread(builder.load(builder.gep(first, [i.type(within)])), lanes)
                 for b in range(vectors):
                     total = e.multiply_add(left, right[b], builder.load(sums[a, b]))
                     builder.store(total, sums[a, b])
         for (a, b), slot in sums.items():
-            target = e.address(4, wide, e.plus(i, a), e.plus(j, b * lanes))
-            total = builder.fpext(builder.load(slot), wide)
+            target, total = targets[a, b], builder.fpext(builder.load(slot), wide)
             builder.store(builder.fadd(builder.load(target, align=8), total), target, align=8)
 
-    def typed(_context: Any, tile: Any, count: Any, i: Any, j: Any, out: Any) -> Any:
-        return types.void(tile, types.intp, types.intp, types.intp, out), generator(emit)
+    def typed(
+        _context: Any, tile: Any, count: Any, i: Any, j: Any, out: Any,
+        source: Any, done: Any, pace: Any, gap: Any,
+    ) -> Any:  # fmt: skip
+        counts = [types.intp] * 3
+        return types.void(tile, *counts, out, source, *counts), generator(emit)
 
     return _intrinsic(typed)
 

@@ -74,13 +74,17 @@ def serial_blas() -> Iterator[int]:
         _serial_blas.release(holder)
 
 
+def in_task() -> bool:
+    return getattr(_this_thread, "in_task", False)
+
+
 def run(
     function: Callable[[Task], Result],
     tasks: Sequence[Task],
     collect: Callable[[Iterator[Result]], Result],
 ) -> Result:
     """`collect(map(function, tasks))`. A task that calls this again runs its own tasks in turn."""
-    if len(tasks) < 2 or getattr(_this_thread, "in_task", False):
+    if len(tasks) < 2 or in_task():
         return collect(map(function, tasks))
     with serial_blas() as allowed:
         results = _shared_out(function, tasks, min(allowed, len(tasks)) - 1)

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from oracle import conditioned, exact_fit, fit_on, standardised_error
 
 import linreg
+from linreg.backends import cpu_launch
 
 BITS = np.array(list(itertools.product([0.0, 1.0], repeat=4)))
 
@@ -196,6 +197,27 @@ def test_mixed_precision_keeps_the_contract(rng, dtype, p, tol):
     centred = X.astype(float) - X.mean(axis=0, dtype=float)
     exact = np.linalg.lstsq(centred, y.astype(float) - y.mean(dtype=float))[0]
     assert standardised_error(linreg.ols(X, y).coef, exact, X) < tol
+
+
+@pytest.mark.parametrize(("dtype", "tol"), [(np.float32, 1e-5), (np.float64, 1e-11)])
+@pytest.mark.parametrize("kind", ["easy", "hard", "hard outside the sample"])
+def test_a_sample_only_chooses_the_precision(rng, monkeypatch, dtype, tol, kind):
+    monkeypatch.setattr(cpu_launch, "CORES", 2)
+    X = conditioned(rng, 45_000, 100, 1e3 if kind == "hard" else 3) + 2
+    if kind == "hard outside the sample":
+        X[1] *= 1e5
+    X, asked = X.astype(dtype), []
+    y = (X @ rng.standard_normal(100) + rng.standard_normal(len(X))).astype(dtype)
+    exact = linreg.ols(X.astype(float), y, solver="qr", tol=0).coef
+    gram = cpu_launch.gram
+
+    def watched(rows, frame, *, single):
+        asked.append(single)
+        return gram(rows, frame, single=single)
+
+    monkeypatch.setattr(cpu_launch, "gram", watched)
+    assert standardised_error(linreg.ols(X, y).coef, exact, X) < tol
+    assert any(asked) == (kind != "hard")
 
 
 @pytest.mark.parametrize("solver", ["auto", "cg", "sketch"])

@@ -104,7 +104,7 @@ def _climb(backend: Backend, method: str, problem: Problem, summary: Summary | N
         if problem.penalty is not None and rows.p <= _NEARLY_SQUARE * rows.n:
             # Unlike X·Xᵀ, the normal equations do not mind uneven scales.
             solution = _retry(backend, problem, solution, _normal_equations, solution.passes)
-    elif method == "auto" and summary is None and backend.prefers_single(rows):
+    elif method == "auto" and summary is None and _suits_single(backend, problem):
         solution = _mixed_precision(backend, problem)
         solution = _retry(backend, problem, solution, _normal_equations, solution.passes)
     else:
@@ -157,6 +157,19 @@ def _normal_equations(
 ) -> Solution:
     solution, draft, refinable = _first_draft(backend, problem, passes, summary, single=False)
     return backend.revise(refinable, solution, functools.partial(refine, backend), problem, draft)
+
+
+def _suits_single(backend: Backend, problem: Problem) -> bool:
+    """A sample, where one is cheap, spares ill-conditioned columns a float32 pass in vain."""
+    if not backend.prefers_single(problem.rows):
+        return False
+    if (sample := backend.trial_rows(problem.rows)) is None:
+        return True
+    penalty = None if problem.penalty is None else problem.penalty * (sample.n / problem.rows.n)
+    frame, gram = summarise(backend, problem._replace(rows=sample))
+    roundoff = gram_roundoff(backend, problem, single=True)
+    _, trusted = factor_gram(backend, problem._replace(penalty=penalty), frame, gram.zz, roundoff)
+    return backend.any_of(trusted)
 
 
 def _mixed_precision(backend: Backend, problem: Problem) -> Solution:
