@@ -232,6 +232,9 @@ class Backend:
         """The diagonal, as a column."""
         return self.xp.linalg.diagonal(matrix)[..., None]
 
+    def as_column(self, values: Array) -> Array:
+        return values[..., None]
+
     def column_sums(self, matrix: Array) -> Array:
         return self.xp.sum(matrix, axis=-2, keepdims=True)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -10,13 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from linreg.backends import jax_sealed, threads
+from linreg.backends import jax_sealed, jax_tiny, threads
 from linreg.backends.base import Backend, Function
-from linreg.backends.rows import Rows
+from linreg.backends.rows import Frame, Gram, Rows
 from linreg.backends.trees import Array, T, add, leaves, map_unshared, member_count, tree_map
-
-_UNROLLED_ORDER = 10
-"""A batch of matrices up to this order is factored in fused elementwise operations."""
 
 
 @functools.cache
@@ -37,9 +34,11 @@ def _is_sharded(array: Array) -> bool:
     return len(array.sharding.device_set) > 1
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def _members(tree: Any, first: Any, size: int) -> Any:
-    return map_unshared(lambda array: lax.dynamic_slice_in_dim(array, first, size), tree)
+def _view(array: Array, index: Any) -> Array:
+    """`array[index]` on the CPU. Where it starts on a cache line, it shares the memory."""
+    place = array.sharding if array.committed else None
+    with jax.enable_x64(True):
+        return jax.device_put(np.asarray(array)[index], place, may_alias=True)
 
 
 @functools.partial(jax.jit, static_argnums=1)
@@ -122,23 +121,21 @@ class JaxBackend(Backend):
 
     def map_members(self, function: Callable[..., T], arguments: Any, size: int) -> T:
         """Parts have one shape, and so one compiled program: the last overlaps the one before."""
-        count, size = member_count(arguments), max(1, size)
+        count, size = member_count(arguments), size - size % 16 or max(1, size)
         arrays = [leaf for leaf in leaves(arguments) if isinstance(leaf, jax.Array)]
-        if count <= 2 * size or self.is_traced(arguments) or any(map(_is_sharded, arrays)):
+        if count <= 2 * size or jax_sealed.under_transformation() or any(map(_is_sharded, arrays)):
             return function(*arguments)
 
         def run(first: int) -> T:
-            with self.numerics():
-                return function(*_members(arguments, min(first, count - size), size))
+            def part(array: Array) -> Array:
+                if self.on_gpu or not isinstance(array, jax.Array):
+                    return lax.dynamic_slice_in_dim(array, first, size)
+                return _view(array, slice(first, first + size))
 
-        def concatenate(parts: Iterator[T]) -> T:
-            return _concatenate(list(parts), -count % size)  # type: ignore[no-any-return]
+            return function(*map_unshared(part, arguments))
 
-        firsts = range(0, count, size)
-        # XLA runs operations on tiny matrices on one core.
-        return (
-            concatenate(map(run, firsts)) if self.on_gpu else threads.run(run, firsts, concatenate)
-        )
+        parts = [run(min(first, count - size)) for first in range(0, count, size)]
+        return _concatenate(parts, -count % size)  # type: ignore[no-any-return]
 
     def revise(self, needed: Array, current: T, function: Callable[..., T], *arguments: Any) -> T:
         """All members are computed if any is needed, since a subset's shape would recompile."""
@@ -168,10 +165,24 @@ class JaxBackend(Backend):
     def any_of(self, mask: Array) -> bool:
         return bool(np.asarray(mask).any())
 
+    def as_column(self, values: Array) -> Array:
+        in_program = jax_sealed.under_transformation()
+        if self.on_gpu or in_program or values.size < 2**16 or _is_sharded(values):
+            return super().as_column(values)
+        return _view(values, (..., None))  # outside a program, a reshape would copy
+
+    def column_sums(self, matrix: Array) -> Array:
+        if jax_tiny.has_few_rows(matrix):
+            return jax_tiny.over_rows(jnp.add, matrix)
+        return super().column_sums(matrix)
+
+    def column_maxima(self, matrix: Array) -> Array:
+        if jax_tiny.has_few_rows(matrix):
+            return jax_tiny.over_rows(jnp.maximum, matrix)
+        return super().column_maxima(matrix)
+
     def matmul(self, left: Array, right: Array) -> Array:
-        if left.ndim == 3 and left.shape[-1] <= _UNROLLED_ORDER:
-            return jnp.sum(left[..., None] * right[..., None, :, :], axis=-2)
-        return left @ right
+        return jax_tiny.matmul(left, right) if jax_tiny.has_few_rows(left.mT) else left @ right
 
     def cross(self, left: Array, right: Array) -> Array:
         return jnp.einsum("...ni,...nj->...ij", left, right)
@@ -193,7 +204,7 @@ class JaxBackend(Backend):
         return mapped(*matrices)
 
     def inverse_cholesky(self, matrix: Array) -> Array:
-        if matrix.ndim == 3 and matrix.shape[-1] <= _UNROLLED_ORDER:
+        if matrix.ndim == 3 and matrix.shape[-1] <= jax_tiny.ORDER:
             return super().inverse_cholesky(matrix)
         return self.each_matrix(_cholesky_root, matrix)
 
@@ -219,19 +230,13 @@ class JaxBackend(Backend):
             min(4 * rows.width, 2048),
             least_rows,
         )
-        count = (rows.n - 1) // height
-        if count == 0:
-            return function(self, rows, *arguments)
-        # The odd rows go first, since dynamic_slice would move an overrunning window back.
-        odd = rows.n - count * height
+        return _fold(lambda block: function(self, block, *arguments), rows, height, merge)
 
-        def step(index: Array, total: T) -> T:
-            start = odd + index * height
-            block = tree_map(lambda a: lax.dynamic_slice_in_dim(a, start, height, a.ndim - 2), rows)
-            return merge(total, function(self, block, *arguments))
-
-        first = function(self, rows.between(0, odd), *arguments)
-        return lax.fori_loop(0, count, step, first)  # type: ignore[no-any-return]
+    def gram(self, rows: Rows, frame: Frame, *, single: bool = False) -> Gram:
+        if self.on_gpu or not jax_tiny.suits_gram(rows, frame):
+            return super().gram(rows, frame, single=single)
+        sums = functools.partial(jax_tiny.block_sums, self, frame)
+        return jax_tiny.as_gram(self, frame, _fold(sums, rows, jax_tiny.block_height(rows), add))
 
     def apply(self, X: Array, coef: Array) -> Array:
         return X.astype(coef.dtype) @ coef
@@ -244,6 +249,21 @@ class JaxBackend(Backend):
         for column in range(targets.shape[1]):
             total = total.at[..., targets[:, column], :].add(values * factors[:, column, None])
         return total
+
+
+def _fold(function: Callable[[Rows], T], rows: Rows, height: int, merge: Callable[[T, T], T]) -> T:
+    count = (rows.n - 1) // height
+    if count == 0:
+        return function(rows)
+    # The odd rows go first, since dynamic_slice would move an overrunning window back.
+    odd = rows.n - count * height
+
+    def step(index: Array, total: T) -> T:
+        start = odd + index * height
+        block = tree_map(lambda a: lax.dynamic_slice_in_dim(a, start, height, a.ndim - 2), rows)
+        return merge(total, function(block))
+
+    return lax.fori_loop(0, count, step, function(rows.between(0, odd)))  # type: ignore[no-any-return]
 
 
 def _settled(body: Callable[[T], T], state: T) -> T:

@@ -65,10 +65,10 @@ def as_matrix(X: Array, name: str = "X") -> Array:
     return X[:, None] if X.ndim == 1 else X
 
 
-def as_targets(y: Array, X: Array) -> tuple[Array, bool]:
+def as_targets(backend: Backend, y: Array, X: Array) -> tuple[Array, bool]:
     """y as (..., n, k), and whether it came without an axis of targets."""
     one_target = y.ndim < X.ndim
-    Y = y[..., None] if one_target else y
+    Y = backend.as_column(y) if one_target else y
     if Y.ndim < 2 or Y.shape[-2] != X.shape[-2]:
         raise ValueError(
             f"X of shape {tuple(X.shape)} has {X.shape[-2]} rows, which y of shape "
@@ -82,7 +82,7 @@ def as_weights(backend: Backend, weights: Array, n: int) -> Array:
     """sample_weight as (..., n, 1)."""
     shape = tuple(weights.shape)
     if shape[-1:] == (n,):
-        return weights[..., None]
+        return backend.as_column(weights)
     if shape[-2:] == (n, 1):
         return weights
     if not shape:
@@ -121,7 +121,7 @@ def read(
     X, x_owner = sized_array(X, "X")
     y, y_owner = sized_array(y, "y")
     X = as_matrix(X)
-    Y, one_target = as_targets(y, X)
+    Y, one_target = as_targets(y_owner, y, X)
     if 0 in (X.shape[-1], Y.shape[-1]) or (0 in (*X.shape, *Y.shape) and not may_be_empty):
         missing = {X.shape[-1]: "X has no columns", X.shape[-2]: "X has no rows"}
         raise ValueError(

@@ -376,6 +376,21 @@ def test_take_and_scatter_rows(backend, batch):
     close(scattered, matrix @ values)
 
 
+@pytest.mark.parametrize("case", [{}, {"weighted": True, "k": 2}, {"constant": 0}])
+def test_jax_writes_out_the_gram_matrices_of_many_tiny_problems(case):
+    check_gram(backends.get("jax"), *problem(37, 3, members=256, **case)[:2])
+
+
+def test_jax_makes_a_column_of_a_large_array_and_leaves_it_usable():
+    backend, values = backends.get("jax"), np.arange(2.0**17)
+    given = backend.to_device(values)
+    column = backend.as_column(given)
+    given.delete()
+    assert column.dtype == np.float64
+    assert not column.committed
+    equal(backend.to_host(column), values[:, None])
+
+
 # The compiled CPU kernels
 
 

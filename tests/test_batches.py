@@ -51,11 +51,14 @@ def test_one_bad_member_does_not_stop_the_others(backend, rng, solver):
     assert "3 converged, 1 invalid data" in repr(fit)
 
 
-@pytest.mark.parametrize("shape", [(30_000, 40, 4), (300, 8, 12), (40, 60, 20)])
-def test_large_batches_with_a_few_hard_members(rng, shape):
+@pytest.mark.parametrize(
+    ("shape", "backend"),
+    [((30_000, 40, 4), None), ((300, 8, 12), None), ((40, 60, 20), None), ((9000, 9, 3), "jax")],
+)
+def test_large_batches_with_a_few_hard_members(rng, shape, backend):
     X, y = rng.standard_normal(shape) + 3, rng.standard_normal(shape[:2])
     X[::97, :, 0] = X[::97, :, 1] * 2
-    fit = linreg.ols(X, y)
+    fit = linreg.ols(X, y, backend=backend)
     some = np.r_[0 : len(X) : 97, 1 : len(X) : 13]
     centred = X[some] - X[some].mean(axis=1, keepdims=True)
     assert_allclose(
