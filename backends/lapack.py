@@ -31,6 +31,11 @@ def _inverse_cholesky(matrix: Array) -> Array:
     return np.full_like(matrix, np.nan) if failed else _inverted(lower).T
 
 
+def inverse_triangle(upper: Array) -> Array:
+    """For a triangle with no zero on its diagonal."""
+    return _inverted(np.array(upper.T, order="F")).T
+
+
 def _inverted(lower: Array) -> Array:
     """By halves, which leaves more of the work to matrix products than OpenBLAS's trtri does."""
     if len(lower) <= _LEAF:

@@ -6,7 +6,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,12 +24,16 @@ def _blas_libraries() -> list[Any]:
 
 
 class _SerialBlas:
-    """BLAS thread counts are global, so the first holder saves them and the last restores them."""
+    """BLAS thread counts are global, so the first holder saves them and the last restores them.
+
+    The pool lasts as long, so that the passes of one solve share its threads and none outlives it.
+    """
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.holders: set[object] = set()
         self.saved: list[tuple[Any, int]] = []
+        self.pool: ThreadPoolExecutor | None = None
 
     def acquire(self, holder: object) -> int:
         """Returns the number of threads that the user allows."""
@@ -44,14 +48,23 @@ class _SerialBlas:
     def release(self, holder: object) -> None:
         with self.lock:
             self.holders.discard(holder)
-            if not self.holders:
-                for library, count in self.saved:
-                    library.set_num_threads(count)
-                self.saved = []
+            if self.holders:
+                return
+            for library, count in self.saved:
+                library.set_num_threads(count)
+            self.saved, pool, self.pool = [], self.pool, None
+        if pool is not None:
+            pool.shutdown(wait=not in_task())  # an interrupted task may be the last holder
+
+    def submit(self, job: Callable[[], None]) -> Future[None]:
+        """For a holder."""
+        with self.lock:
+            self.pool = self.pool or ThreadPoolExecutor(os.cpu_count(), "linreg")
+            return self.pool.submit(job)
 
     def after_fork(self) -> None:
         """The threads that held the limit do not exist in the child."""
-        self.lock, self.holders = threading.Lock(), set()
+        self.lock, self.holders, self.pool = threading.Lock(), set(), None
         self.release(None)
 
 
@@ -115,15 +128,21 @@ def _shared_out(
             while take_one():
                 pass
 
-    with ThreadPoolExecutor(max(helpers, 1)) as pool:
-        try:
-            jobs = [pool.submit(help_out) for _ in range(helpers)]
-            for place in range(len(tasks)):
-                while place not in done and take_one():
-                    pass
-                if place not in done:
-                    for job in jobs:
-                        job.result()
-                yield done.pop(place)
-        finally:
-            waiting.clear()
+    jobs: list[Future[None]] = []
+    try:
+        jobs.extend(_serial_blas.submit(help_out) for _ in range(helpers))
+        for place in range(len(tasks)):
+            while place not in done and take_one():
+                pass
+            if place not in done:
+                for job in _started(jobs):
+                    job.result()
+            yield done.pop(place)
+    finally:
+        waiting.clear()
+        wait(_started(jobs))
+
+
+def _started(jobs: list[Future[None]]) -> list[Future[None]]:
+    """Withdraw those that still queue, perhaps behind another caller's."""
+    return [job for job in jobs if not job.cancel()]

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from linreg.backends import NUMPY, Array, Backend, Frame, Gram, Rows, compiled
+from linreg.backends import NUMPY, Array, Backend, Frame, Gram, Rows, compiled, lapack
 from linreg.backends.partitioned import map_arrays
 from linreg.direct import doubled
 from linreg.direct.cholesky import gram_roundoff, in_range
 from linreg.direct.doubled import Pair
-from linreg.direct.factor import length
+from linreg.direct.factor import length, outer
 from linreg.direct.ladder import summarise
 from linreg.direct.qr import sharpened
 from linreg.direct.survey import survey
@@ -129,9 +129,8 @@ def _factor(gram: Gram) -> _Cholesky | None:
             square = np.linalg.cholesky(zz + constant, upper=True)
         except np.linalg.LinAlgError:
             return None
-        inverse = NUMPY.solve_triangular(square, NUMPY.eye(q))
-        scaled = inverse * np.sqrt(squares)
-        loss = float(length(NUMPY, scaled @ scaled[1:].T).max())
+        inverse = lapack.inverse_triangle(square)
+        loss = float(length(NUMPY, outer(NUMPY, inverse, np.sqrt(squares))[1:].T).max())
         upper[:q, :q], upper[:q, q:] = square - constant, inverse.T @ zy
     # Where y fits closely this is only rounding, but no coefficient depends on it.
     upper[q:, q:] = np.sqrt(np.maximum(yy - NUMPY.column_sums(upper[:, q:] ** 2), 0))
@@ -140,7 +139,7 @@ def _factor(gram: Gram) -> _Cholesky | None:
 
 def _few_threads(order: int) -> AbstractContextManager[Any]:
     """BLAS threads woken for a small matrix would keep spinning through the next chunk's pass."""
-    return NUMPY.small_algebra() if order < 500 else nullcontext()
+    return NUMPY.small_algebra() if order < 1500 else nullcontext()
 
 
 def _block_turned(

@@ -58,6 +58,17 @@ def test_the_users_thread_limit_is_respected():
     assert len(workers) == 1
 
 
+def test_the_passes_of_one_solve_share_their_threads():
+    with threadpool_limits(3), NUMPY.small_algebra():
+        passes = [
+            NUMPY.fold(lambda b, block: {threading.current_thread()}, Rows(X), merge=set.union)
+            for _ in range(10 + os.cpu_count())
+        ]
+    workers = set.union(*passes) - {threading.current_thread()}
+    assert len(workers) <= os.cpu_count()
+    assert not any(worker.is_alive() for worker in workers)
+
+
 FORK_DURING_A_PASS = """
 import os, threading, numpy as np, linreg
 from threadpoolctl import threadpool_info

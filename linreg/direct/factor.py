@@ -37,7 +37,7 @@ def _probes(order: int) -> Array:
     return np.random.default_rng(0).standard_normal((order, _PROBES)) / _PROBES**0.5
 
 
-def _outer(backend: Backend, matrix: Array, scale: Array) -> Array:
+def outer(backend: Backend, matrix: Array, scale: Array) -> Array:
     """M·Mᵀ for M = scale · matrix, or if that is large a narrow matrix of about its row norms."""
     if matrix.shape[-2] <= _EXACT_ORDER:
         scaled = matrix * scale
@@ -50,7 +50,7 @@ def assess(
     backend: Backend, root: Array, norms: Array, spreads: Array, rank: Array, roundoff: float
 ) -> Factor:
     """Complete a factor with its error bounds."""
-    xp, inverse = backend.xp, _outer(backend, root, norms)
+    xp, inverse = backend.xp, outer(backend, root, norms)
     row_squares = backend.column_squares(inverse.mT).mT
     sensitivity = backend.column_maxima(xp.sqrt(row_squares) * spreads / (norms + TINY))
     inflation = xp.sqrt(backend.column_sums(row_squares))
@@ -88,7 +88,7 @@ def with_condition(backend: Backend, factor: Factor, centred: Array) -> Factor:
     correlations = backend.column_sums(backend.column_squares(centred / scale).mT / scale / scale)
     largest = correlations / (backend.column_sums(xp.sign(squares)) + TINY)
     trace = backend.inner(factor.variances[..., 1:, :], squares)
-    inverse = sum_of_squares(backend, _outer(backend, factor.root[..., 1:, :], scale))
+    inverse = sum_of_squares(backend, outer(backend, factor.root[..., 1:, :], scale))
     return factor._replace(condition=xp.sqrt(largest * inverse / (trace + TINY)))
 
 

@@ -41,6 +41,13 @@ def centred(backend: Backend, problem: Problem, frame: Frame) -> Centred:
     return Centred(X, Y, x_mean, y_mean, constant)
 
 
+def row_products(backend: Backend, X: Array) -> Array:
+    """X·Xᵀ, by the tuned Gram pass."""
+    zeros = backend.xp.zeros_like(X[..., :1].mT)
+    gram = backend.gram(Rows(X.mT, X[..., :1, :].mT), Frame(zeros, zeros[..., :1], 0.0))
+    return gram.zz[..., 1:, 1:]
+
+
 def _is_trusted(
     backend: Backend, problem: Problem, means: Array, trace: Array, inverse_trace: Array, Y: Array
 ) -> Array:
@@ -64,9 +71,7 @@ def solve_kernel(backend: Backend, problem: Problem, bound: float) -> Solution:
         ridge = backend.column_maxima(penalty)
         stretch = xp.where(penalty == ridge, 1.0, xp.sqrt(ridge / penalty))
         X = X * stretch.mT
-    zeros = xp.zeros_like(X[..., :1].mT)
-    transposed = backend.gram(Rows(X.mT, X[..., :1, :].mT), Frame(zeros, zeros[..., :1], 0.0))
-    kernel = transposed.zz[..., 1:, 1:] + ridge * backend.eye(n)
+    kernel = row_products(backend, X) + ridge * backend.eye(n)
     trace = backend.column_sums(backend.diagonal(kernel))
     # Centring leaves the kernel singular along the constant, where Y has nothing either.
     root = backend.inverse_cholesky(kernel + trace / n * constant * constant.mT)

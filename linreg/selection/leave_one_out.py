@@ -12,11 +12,12 @@ from linreg import routing
 from linreg.backends import Array, Backend, Frame, Rows, compiled
 from linreg.direct.cholesky import gram_roundoff
 from linreg.direct.factor import length
+from linreg.direct.kernel import row_products
 from linreg.direct.ladder import Summary, summarise
 from linreg.direct.qr import QR_ROUNDOFF, square_triangle, stack_triangles, triangle
 from linreg.inputs import Data
 from linreg.options import Options
-from linreg.problem import TINY, Problem, anchored, with_constant
+from linreg.problem import ROUNDOFF, TINY, Problem, anchored, with_constant
 from linreg.selection import ridge_folds, spectrum, splits
 from linreg.selection.folds import Folds, is_sound, require_valid, weight_of
 from linreg.selection.ridge_folds import Ridge
@@ -154,30 +155,53 @@ class _Wide:
         if rows.weights is not None:
             self.counted = backend.to_host(rows.weights)[:, 0] != 0
         self.outside = U[:, rank:] if rank < rows.n and penalised.shape[1] else None
-        if self.outside is not None:
-            self.upper = square_triangle(backend, penalised.mT @ self.outside)
+        self.penalised, self.accuracy = penalised, ridge.accuracy
+        self.kernel = row_products(backend, penalised) if self.outside is not None else None
+
+    def _by_kernel(self, band: Band) -> Spectrum | None:
+        """None if rounding in XXᵀ would show."""
+        backend, xp, squares = self.backend, self.backend.xp, self.backend.diagonal(self.kernel)
+        total, largest = float(xp.sum(squares)), float(xp.max(squares))
+        if not 1e-100 < total < 1e100:
+            return None
+        inside = self.outside.mT @ self.kernel @ self.outside
+        penalty = band.centre + backend.zeros((inside.shape[0], 1))
+        root = backend.inverse_cholesky(inside + backend.eye(inside.shape[0]) * penalty)
+        if not xp.all(xp.isfinite(root)):
+            return None
+        found = spectrum.decompose(backend, root, penalty, band.ratios)
+        # The norm of G at the least alpha, or for a single alpha its trace, which is no less.
+        sizes = found.filters * backend.column_squares(found.basis)
+        inverse = float(xp.max(sizes) if len(band.places) > 1 else xp.sum(sizes))
+        rounding = 64 * ROUNDOFF * (total * largest) ** 0.5
+        return found if rounding * inverse <= self.accuracy else None
+
+    @functools.cached_property
+    def _upper(self) -> Array:
+        return square_triangle(self.backend, self.penalised.mT @ self.outside)
+
+    def _by_triangle(self, band: Band) -> Spectrum | None:
+        backend, xp, eye = self.backend, self.backend.xp, self.backend.eye(self._upper.shape[0])
+        upper = stack_triangles(backend, self._upper, band.centre**0.5 * eye)
+        pivots = xp.abs(backend.diagonal(upper))
+        if not band.centre and not xp.min(pivots) > _LEAST_SLACK * xp.max(pivots):
+            return None
+        root = backend.solve_triangular(upper, eye)
+        return spectrum.decompose(backend, root, band.centre + 0 * pivots, band.ratios)
 
     def score(self, band: Band) -> tuple[Array, list[int]]:
         backend, xp = self.backend, self.backend.xp
-        nothing = (
-            np.zeros((len(band.places), self.Y.shape[1])),
-            np.flatnonzero(self.counted).tolist(),
-        )
-        if self.outside is None:
-            return nothing
-        eye = backend.eye(self.upper.shape[0])
-        upper = stack_triangles(backend, self.upper, band.centre**0.5 * eye)
-        pivots = xp.abs(backend.diagonal(upper))
-        if not band.centre and not xp.min(pivots) > _LEAST_SLACK * xp.max(pivots):
-            return nothing
-        root = backend.solve_triangular(upper, eye)
-        found = spectrum.decompose(backend, root, band.centre + 0 * pivots, band.ratios)
+        found = None if self.outside is None else self._by_kernel(band) or self._by_triangle(band)
+        if found is None:
+            nothing = np.zeros((len(band.places), self.Y.shape[1]))
+            return nothing, np.flatnonzero(self.counted).tolist()
         # Only the ratio of two entries counts, so the basis may be brought to a safe size.
         basis = self.outside @ (found.basis / xp.max(xp.abs(found.basis)))
         decisive = length(backend, self.outside.mT).mT < _LEAST_SLACK
         z, diagonals, sums = basis.mT @ self.Y, (basis * basis) @ found.filters.mT, []
         for place in range(len(band.places)):
-            errors = (basis * found.filters[place, :]) @ z / diagonals[:, place : place + 1]
+            dual = basis @ (found.filters[place, :][:, None] * z)
+            errors = dual / diagonals[:, place : place + 1]
             sums.append(backend.column_sums(xp.where(decisive, 0.0, errors) ** 2))
         chosen = np.flatnonzero(backend.to_host(decisive)[:, 0] & self.counted)
         return backend.to_host(xp.concat(sums)), chosen.tolist()

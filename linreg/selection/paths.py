@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from linreg import fitting, inputs, memory, penalties, report
+from linreg import fitting, inputs, memory, penalties, report, routing
 from linreg.backends import Array, Backend, compiled
+from linreg.backends.partitioned import PartitionedBackend
 from linreg.backends.trees import tree_map
 from linreg.direct import ladder
 from linreg.fit import PER_PROBLEM, Fit
@@ -24,11 +25,12 @@ from linreg.l1.fitting import (
     total_weight,
 )
 from linreg.l1.solve import Solved
+from linreg.l1.standard import batched
 from linreg.options import Options
 from linreg.posing import DIRECT_TOL, pose
 from linreg.problem import Problem, Solution
 from linreg.selection import grids
-from linreg.selection.folds import require_valid
+from linreg.selection.folds import is_sound, require_valid
 from linreg.selection.ridge_folds import can_summarise
 
 
@@ -87,10 +89,24 @@ def ridge_path(
             summary = ladder.summarise(backend, backend.detach(problem))
         if isinstance(grid, int):
             grid = grids.for_ridge(backend, problem, flatten(backend, factor, batch), grid, summary)
+        if not batch and _suits_one_batch(data, chosen):
+            sound = summary and not backend.is_traced(summary) and is_sound(backend, summary.gram)
+            if not sound and not backend.is_traced(problem):
+                require_valid(data, problem)
+            factors = backend.to_device(grid[:, None]) * factor.mT
+            fit = fitting.fit_data(data, 1.0, factors, chosen, batched(summary))
+            return _as_path(data, fit, grid)
         fits = [fitting.fit_data(data, a, factor[..., 0], chosen, summary) for a in grid.tolist()]
     with data.home.numerics():
         fields = {name: _stack(data, [getattr(fit, name) for fit in fits]) for name in PER_PROBLEM}
     return _as_path(data, fits[-1], grid, **fields)
+
+
+def _suits_one_batch(data: Data, options: Options) -> bool:
+    """Whether the alphas can be members of a batch that shares X."""
+    at_hand = not (data.backend.is_sparse or isinstance(data.backend, PartitionedBackend))
+    direct = options.solver == "auto" and not (options.positive or routing.iteration_budget(data))
+    return at_hand and direct
 
 
 def _stack(data: Data, values: list[Any]) -> Array:
