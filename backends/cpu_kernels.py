@@ -40,9 +40,9 @@ def kernel(*flags: str) -> Callable[[Kernel], Kernel]:
 
 
 @kernel()
-def _register_blocks(width: int, lanes: int) -> Any:
+def _register_blocks(width: int, itemsize: int) -> Any:
     """Rows of (i, j, vectors) that cover an upper triangle. 0 vectors is one, twice as tall."""
-    blocks, j = [], 0
+    blocks, j, lanes = [], 0, VECTOR_BYTES // itemsize
     while j < width:
         # Any narrow strip of columns comes first, where the triangle is shortest.
         vectors = 1 + (width - j - 1) // lanes % 3
@@ -68,7 +68,7 @@ def gram(
     p, (_, n, k), height = x_shift.shape[2], Y.shape, TILE_ROWS
     width, (member_step, row_step, column_step) = 1 + p + k, strides
     lanes, roots = np.uint64(VECTOR_BYTES // tile.itemsize), np.empty(height)
-    blocks = _register_blocks(width, np.int64(lanes))
+    blocks = _register_blocks(width, tile.itemsize)
     pace = min(_LINE, -(-p * X.itemsize // len(blocks)))
     gap = 0 if 0 <= column_step <= row_step else column_step - height * X.itemsize
 
@@ -131,9 +131,10 @@ def gram(
 def inverse_root(matrix: Any, root: Any) -> None:
     """`Backend.inverse_root` on (order, order, members), for a cacheful of members at a time."""
     order, _, members = matrix.shape
-    upper, inverse = np.empty((order, order, _MEMBERS)), np.empty((order, order, _MEMBERS))
-    for first in range(0, members, _MEMBERS):
-        count, base = min(_MEMBERS, members - first), np.uint64(first)
+    most = min(members, _MEMBERS)
+    upper, inverse = np.empty((order, order, most)), np.empty((order, order, most))
+    for first in range(0, members, most):
+        count, base = min(most, members - first), np.uint64(first)
         for j in range(order):
             for i in range(j + 1):
                 for m in range(count):

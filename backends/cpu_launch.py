@@ -3,8 +3,6 @@
 import functools
 import importlib
 import importlib.util
-import math
-import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from linreg.backends import threads
+from linreg.backends.buffers import aligned_zeros
 from linreg.backends.rows import Frame, Gradient, Rows
 from linreg.backends.trees import Array, map_unshared, member_count, merge_pairwise, tree_map
 
@@ -22,8 +21,8 @@ USE_SIZE = 2**14
 _KERNELS = "linreg.backends.cpu_kernels"
 _DOUBLED = "linreg.backends.cpu_doubled"
 _TASK_SIZE = 2**20
+_CONVERTED_SIZE = 2**17
 _TASK_ROWS = 2**16  # bounds the length of a running sum, and so its rounding error
-CORES = os.cpu_count() or 1
 _NO_WEIGHTS = np.empty((1, 0))
 
 
@@ -33,12 +32,14 @@ def _has_numba() -> bool:
 
 
 def applies(rows: Rows, frame: Frame) -> bool:
-    X = rows.X
-    if X.size < USE_SIZE or frame.units is not None or X.dtype not in (np.float32, np.float64):
+    if rows.X.size < USE_SIZE or frame.units is not None:
         return False
-    if not X.flags.aligned:
-        return False
-    return _KERNELS in sys.modules or (X.size >= LOAD_SIZE and _has_numba())
+    return _KERNELS in sys.modules or (rows.X.size >= LOAD_SIZE and _has_numba())
+
+
+def _is_readable(X: Array) -> bool:
+    """Any other X is converted, a small task at a time."""
+    return X.dtype in (np.float32, np.float64) and X.flags.aligned
 
 
 def expect(entries: int) -> None:
@@ -56,8 +57,8 @@ def gram(rows: Rows, frame: Frame, *, single: bool) -> Array:
     padded = 8 * (-(-width // 16) * 2 + 1)
 
     def run(count: int, *data: Any) -> Array:
-        out, total = np.empty((width, width, count)), _aligned((padded, padded), float)
-        tile = _aligned((-(-padded // lanes), kernels.TILE_ROWS + 2, lanes), dtype)
+        out, total = np.empty((width, width, count)), aligned_zeros((padded, padded), float)
+        tile = aligned_zeros((-(-padded // lanes), kernels.TILE_ROWS + 2, lanes), dtype)
         kernels.gram(*data, tile, total, out)
         return out.transpose(2, 0, 1)
 
@@ -114,7 +115,7 @@ def sparse_gradient(X: Any, slopes: Array, residual: Array, weights: Array) -> A
     values, columns, slopes = map(
         _read_only, (X.data, X.indices, np.ascontiguousarray(slopes[:, 0]))
     )
-    height = -(-n // min(2 * CORES, 1 + X.nnz // (_TASK_SIZE + X.shape[1])))
+    height = -(-n // min(2 * threads.CORES, 1 + X.nnz // (_TASK_SIZE + X.shape[1])))
 
     def run(top: int) -> Array:
         zr, part = np.zeros(X.shape[1]), slice(top, top + height)
@@ -135,6 +136,9 @@ def _spread(
         whole = tree_map(lambda array: array[None], whole)
     members, height = member_count(whole), _task_height(rows, result_rows)
     group = members if threads.in_task() else max(1, _TASK_SIZE // (rows.width * rows.n))
+    if not _is_readable(rows.X):
+        height = min(height, max(_CONVERTED_SIZE // rows.width, 2 * result_rows))
+        group = max(1, _CONVERTED_SIZE // (rows.width * rows.n))
 
     def over_rows(first: int) -> Array:
         data, small = map_unshared(lambda array: array[first : first + group], whole)
@@ -155,7 +159,7 @@ def _spread(
 
 def _task_height(rows: Rows, result_rows: int) -> int:
     # Several tasks a core even out the load, unless each has a large matrix to fill and merge.
-    tasks = CORES * (4 if result_rows < 256 else 1)
+    tasks = threads.CORES * (4 if result_rows < 256 else 1)
     least = max(_TASK_SIZE // rows.width, 2 * result_rows)
     pieces = -(-rows.n // min(_TASK_ROWS, max(least, -(-rows.n // tasks))))
     return -(-rows.n // (pieces + pieces % 2 * (pieces > 1)))  # an even count shares out better
@@ -163,6 +167,8 @@ def _task_height(rows: Rows, result_rows: int) -> int:
 
 def _row_arguments(X: Array, Y: Array, weights: Array) -> tuple[Any, ...]:
     """Only X's dtype varies, since each combination of types is compiled anew."""
+    if not _is_readable(X):
+        X = X.astype(np.float64, "K" if len(X) == 1 else "C")
     return (
         _read_only(X[:1, 0, 0]),
         (X.strides[0] * (len(X) > 1), *X.strides[1:]),
@@ -179,11 +185,3 @@ def _read_only(array: Array) -> Array:
     view = array.view(np.ndarray)
     view.flags.writeable = False
     return view
-
-
-def _aligned(shape: tuple[int, ...], dtype: Any) -> Array:
-    """Zeros that start on a cache line."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    offset = -raw.ctypes.data % 64
-    return raw[offset : offset + size].view(dtype).reshape(shape)

@@ -12,8 +12,11 @@ from jax import lax
 
 from linreg.backends import jax_sealed, jax_tiny, threads
 from linreg.backends.base import Backend, Function
+from linreg.backends.buffers import aligned_zeros
 from linreg.backends.rows import Frame, Gram, Rows
 from linreg.backends.trees import Array, T, add, leaves, map_unshared, member_count, tree_map
+
+_LARGE = 2**16
 
 
 @functools.cache
@@ -65,8 +68,18 @@ class JaxBackend(Backend):
         if not isinstance(array, jax.Array):
             array = np.asarray(array)
             array = array.astype(array.dtype.newbyteorder("="), copy=False)
+            if array.size >= _LARGE and array.dtype.kind == "f" and self._shares_memory():
+                # JAX takes over an aligned buffer, and its own copy is several times slower.
+                given, array = array, aligned_zeros(array.shape, array.dtype)
+                array[...] = given
+                with jax.enable_x64(True):
+                    return jax.device_put(array, may_alias=True)
         with jax.enable_x64(True):
             return jnp.asarray(array)
+
+    def _shares_memory(self) -> bool:
+        """Whether an array can be a view of the host's memory, and not a part of a program."""
+        return not self.on_gpu and not jax_sealed.under_transformation()
 
     def to_host(self, array: Array) -> Any:
         return np.asarray(array)
@@ -166,8 +179,7 @@ class JaxBackend(Backend):
         return bool(np.asarray(mask).any())
 
     def as_column(self, values: Array) -> Array:
-        in_program = jax_sealed.under_transformation()
-        if self.on_gpu or in_program or values.size < 2**16 or _is_sharded(values):
+        if values.size < _LARGE or not self._shares_memory() or _is_sharded(values):
             return super().as_column(values)
         return _view(values, (..., None))  # outside a program, a reshape would copy
 

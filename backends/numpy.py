@@ -124,7 +124,7 @@ class NumpyBackend(Backend):
         root = None
         if matrix.ndim == 2 and np.count_nonzero(matrix.diagonal()) == len(matrix):
             root = lapack.inverse_cholesky(matrix)
-        elif matrix.ndim == 3 and matrix.shape[-1] <= 2 * _TINY:
+        elif matrix.ndim == 3 and matrix.shape[-1] <= 4 * _TINY:
             root = cpu_launch.inverse_root(matrix)
         return super().inverse_root(matrix) if root is None else root
 
@@ -190,7 +190,7 @@ class NumpyBackend(Backend):
         if not self._compiles_gram(rows, Frame(None, None, 1.0)):
             return super().prefers_single(rows)
         # The more cores share the memory, the dearer a correction's pass is against arithmetic.
-        least = min(400, 12 * rows.X.itemsize * max(2, cpu_launch.CORES) // 2)
+        least = min(400, (24 if rows.X.dtype == np.float32 else 48) * max(2, threads.CORES))
         if self.trial_rows(rows) is not None and rows.k == 1 and rows.p >= max(least, 56):
             return True
         return super().prefers_single(rows) and rows.p >= 200

@@ -13,6 +13,7 @@ import numpy as np
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+CORES = os.cpu_count() or 1
 
 
 @functools.cache
@@ -43,7 +44,7 @@ class _SerialBlas:
                 self.saved = [(library, library.num_threads) for library in _blas_libraries()]
                 for library, _ in self.saved:
                     library.set_num_threads(1)
-            return min((count for _, count in self.saved), default=os.cpu_count() or 1)
+            return min((count for _, count in self.saved), default=CORES)
 
     def release(self, holder: object) -> None:
         with self.lock:
@@ -59,7 +60,7 @@ class _SerialBlas:
     def submit(self, job: Callable[[], None]) -> Future[None]:
         """For a holder."""
         with self.lock:
-            self.pool = self.pool or ThreadPoolExecutor(os.cpu_count(), "linreg")
+            self.pool = self.pool or ThreadPoolExecutor(CORES, "linreg")
             return self.pool.submit(job)
 
     def after_fork(self) -> None:

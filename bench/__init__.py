@@ -2,6 +2,7 @@
 
 from linreg.bench.device import gpu
 from linreg.bench.entrants import Answer, Entrant
+from linreg.bench.interfaces import features
 from linreg.bench.large import scale
 from linreg.bench.page import report
 from linreg.bench.problems import Arena, Arrays, Synthetic
@@ -20,6 +21,7 @@ __all__ = [
     "accuracy",
     "compare",
     "convergence",
+    "features",
     "gpu",
     "load",
     "peers",

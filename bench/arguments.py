@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from linreg.backends import NAMES
+from linreg.bench.interfaces import FEATURES
 from linreg.bench.large import LARGE
 from linreg.bench.races import SWEEPS
 from linreg.bench.rivals import RIVALS
@@ -16,6 +17,7 @@ _COMMANDS = {
     "sweep": "time and memory against rows, columns, batch size, condition number or dtype",
     "accuracy": "correct digits against condition number, beside the installed peers",
     "peers": "each job beside the fastest installed peer",
+    "features": "each way of calling the library, on tiny, tall, squarish and wide data",
     "scale": "streams, memory maps, Dask and sparse matrices",
     "gpu": "the GPU tests and speed rows, in under eight minutes",
     "report": "print a saved run, and draw its figure and page again",
@@ -29,6 +31,11 @@ def count(text: str) -> int:
     if not (value >= 1 and value.is_integer()):
         raise ValueError(text)
     return int(value)
+
+
+def shape(text: str) -> tuple[int, int]:
+    rows, columns = map(count, text.split("x"))
+    return rows, columns
 
 
 def parse(arguments: Sequence[str]) -> dict[str, Any]:
@@ -57,10 +64,13 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
     for name in ("convergence", "sweep", "accuracy"):
         _add_entrants(commands[name])
         _add_problem(commands[name], whole=True)
-    for name, rows in (("peers", WORKLOADS), ("scale", LARGE)):
+    for name, rows in (("peers", WORKLOADS), ("scale", LARGE), ("features", FEATURES)):
         add = commands[name].add_argument
         add("--only", nargs="+", choices=rows, metavar="ROW", help=f"of {', '.join(rows)}")
-        add("--scale", type=float, help="multiply the amount of data by this")
+        if name == "features":
+            add("--shapes", type=shape, nargs="+", metavar="ROWSxCOLUMNS", help="such as 1e5x20")
+        else:
+            add("--scale", type=float, help="multiply the amount of data by this")
     _add_problem(commands["peers"], whole=False)
     add = commands["gpu"].add_argument
     add("--rehearse", action="store_true", help="take the same path on the CPU, with little data")

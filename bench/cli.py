@@ -16,6 +16,7 @@ from linreg.bench.layout import Table, as_markdown
 from linreg.bench.tables import remarks, tables
 
 _NEEDS = ("matplotlib", "rich", "cloudpickle")
+_BAD_REQUESTS = (ValueError, TypeError, OSError, MemoryError, ImportError, BackendUnavailableError)
 _QUICK: dict[str, Any] = {"solvers": ("cholesky", "gd", "cg", "sketch"), "budget": 0.5}
 _QUICK_PROBLEM = bench.Synthetic(rows=20_000, columns=20, condition=3.0)
 
@@ -30,14 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2
     try:
         return _perform(options.pop("command"), options)
-    except (
-        ValueError,
-        TypeError,
-        OSError,
-        MemoryError,
-        ImportError,
-        BackendUnavailableError,
-    ) as error:
+    except _BAD_REQUESTS as error:
         print(f"linreg-bench: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
@@ -73,7 +67,7 @@ def _as_keywords(command: str, options: dict[str, Any]) -> dict[str, Any]:
     changes = {name: options.pop(name) for name in fields if name in options}
     if options.get("peers") == []:
         options["peers"] = True
-    if command in ("scale", "gpu"):
+    if command in ("scale", "features", "gpu"):
         return options
     if command == "peers":
         return {**options, "changes": changes}

@@ -14,7 +14,7 @@ from linreg.bench.rivals import run_lsqr, standardised, with_ones
 from linreg.bench.scoring import Scorer, as_columns
 
 ACCURACY = 1e-6
-_ALPHAS = np.geomspace(1e-2, 1e4, 20)
+ALPHAS = np.geomspace(1e-2, 1e4, 20)
 
 
 def _weighting(arena: Arena) -> dict[str, Any]:
@@ -138,7 +138,7 @@ def pose_lasso_cv(arena: Arena) -> Arena:
     return replace(arena, score=score)
 
 
-def _our_cv(function: str, **settings: Any) -> Entrant:
+def our_cv(function: str, **settings: Any) -> Entrant:
     def call(arena: Arena) -> Answer:
         found = getattr(linreg, function)(arena.X, arena.y, **settings, **_weighting(arena))
         return Answer((found.coef, found.alpha))
@@ -160,8 +160,8 @@ def _sklearn_cv(kind: str, **settings: Any) -> Entrant:
 
 
 # Leave-one-out is scikit-learn's fast route for ridge; its K-fold is a grid search.
-RIDGE_CV = [_our_cv("ridge_cv", alphas=_ALPHAS, cv=5), _sklearn_cv("RidgeCV", alphas=_ALPHAS)]
-LASSO_CV = [_our_cv("lasso_cv", cv=5), _sklearn_cv("LassoCV", cv=5)]
+RIDGE_CV = [our_cv("ridge_cv", alphas=ALPHAS, cv=5), _sklearn_cv("RidgeCV", alphas=ALPHAS)]
+LASSO_CV = [our_cv("lasso_cv", cv=5), _sklearn_cv("LassoCV", cv=5)]
 
 
 # Standard errors: the fit and then HC0, scored on the slopes' standard errors.

@@ -8,10 +8,16 @@ from linreg.bench.layout import Table, duration, three_digits
 from linreg.bench.results import Location, Results, load
 from linreg.bench.trials import Row
 
+_RACE = ("Entrant", "Form", "Time", "Spread", "Steps", "Passes", "Error", "Compile", "Result")
+_ENTRANT = ("Work", "Backend", "Entrant", "Time", "Spread", "Compile", "Memory", "Error", "Result")
+_STANDING = (
+    "Work", "Ours", "Fastest peer", "Peer's", "Ratio", "Ceiling", "Memory", "Error", "Peer's error",
+    "Target",
+)  # fmt: skip
+
 
 def tables(results: Results) -> list[Table]:
-    by_suite = {"convergence": _convergence, "sweep": _sweep, "accuracy": _accuracy}
-    return by_suite.get(results.suite, _speed)(results) if results.rows else []
+    return _BY_SUITE.get(results.suite, _speed)(results) if results.rows else []
 
 
 def _cells(row: Row) -> dict[str, str]:
@@ -39,24 +45,10 @@ def _cells(row: Row) -> dict[str, str]:
 
 def _convergence(results: Results) -> list[Table]:
     def rank(row: Row) -> tuple[bool, float]:
-        return (
-            (False, row["seconds"])
-            if row["status"] == "ok"
-            else (True, row.get("error") or math.inf)
-        )
+        reached = row["status"] == "ok"
+        return not reached, row["seconds"] if reached else row.get("error") or math.inf
 
     accuracy, budget = results.settings["accuracy"], results.settings["budget"]
-    headings = (
-        "Entrant",
-        "Form",
-        "Time",
-        "Spread",
-        "Steps",
-        "Passes",
-        "Error",
-        "Compile",
-        "Result",
-    )
     made = []
     for backend in results.distinct("backend"):
         rows = sorted(results.where(backend=backend), key=rank)
@@ -65,7 +57,7 @@ def _convergence(results: Results) -> list[Table]:
         if any(row["status"] == "not reached" for row in rows):
             note += f" Not reached: shown at the longest fit that {budget:g} s allowed."
         title = f"{backend}: time to an error of {accuracy:.2g} on {rows[0]['case']}"
-        made.append(Table(title, [*map(_cells, rows)], headings, note))
+        made.append(Table(title, [*map(_cells, rows)], _RACE, note))
     return made
 
 
@@ -150,24 +142,37 @@ def _speed(results: Results) -> list[Table]:
     )
     if any(row["work"] != 1 for row in results.rows):
         note += " Where the peer is this library on fewer rows, the ratio compares time per row."
-    summary: tuple[str, ...] = (
-        "Work",
-        "Ours",
-        "Fastest peer",
-        "Peer's",
-        "Ratio",
-        "Ceiling",
-        "Memory",
-        "Error",
-    )
-    summary += ("Peer's error", "Target")
-    every = ("Work", "Backend", "Entrant", "Time", "Spread", "Compile", "Memory", "Error", "Result")
-    return [
-        Table(
-            "Against the fastest peer", [*map(cells, analysis.standings(results))], summary, note
-        ),
-        Table("Every entrant", [*map(_cells, results.rows)], every, page_only=True),
-    ]
+    lines = [*map(cells, analysis.standings(results))]
+    return [Table("Against the fastest peer", lines, _STANDING, note), _every_entrant(results)]
+
+
+def _every_entrant(results: Results) -> Table:
+    return Table("Every entrant", [*map(_cells, results.rows)], _ENTRANT, page_only=True)
+
+
+def _features(results: Results) -> list[Table]:
+    lines: dict[str, dict[str, str]] = {}
+    for ours, peer, _ in analysis.standings(results):
+        cell = duration(ours["seconds"]) if ours["status"] == "ok" else ours["status"]
+        if ours["status"] == "ok" and peer is not None:
+            cell += f", {three_digits(analysis.speedup(ours, peer))}×"
+        line = lines.setdefault(ours["feature"], {"Work": ours["feature"]})
+        line[f"{ours['rows']:,} × {ours['columns']:,}"] = cell
+    for feature, line in lines.items():
+        rows = results.where(feature=feature, peer=False, status="ok")
+        line["Worst error"] = f"{max(row['error'] for row in rows):.0e}" if rows else ""
+    shapes = (f"{rows:,} × {columns:,}" for rows, columns in results.settings["shapes"])
+    title = "Our time, and its ratio to the fastest peer"
+    headings = ("Work", *shapes, "Worst error")
+    return [Table(title, [*lines.values()], headings), _every_entrant(results)]
+
+
+_BY_SUITE = {
+    "convergence": _convergence,
+    "sweep": _sweep,
+    "accuracy": _accuracy,
+    "features": _features,
+}
 
 
 def remarks(results: Results) -> list[str]:

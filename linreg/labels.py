@@ -37,7 +37,10 @@ def read(values: Any, n: int, name: str = "groups") -> Array:
 
 def sort_into_runs(labels: Array) -> tuple[Array, Array, Array]:
     """The distinct labels in order, the rows sorted by label, and where each run starts or ends."""
-    order = np.argsort(labels, kind="stable")
+    keys = labels
+    if labels.dtype.kind in "iu" and int(labels.max()) - int(labels.min()) < 2**16:
+        keys = labels.astype(np.uint16) - labels.min().astype(np.uint16)  # NumPy sorts by radix
+    order = np.argsort(keys, kind="stable")
     ordered = labels[order]
     starts = np.flatnonzero(np.concat([[True], ordered[1:] != ordered[:-1], [True]]))
     return ordered[starts[:-1]], order, starts

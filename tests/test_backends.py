@@ -383,7 +383,8 @@ def test_jax_writes_out_the_gram_matrices_of_many_tiny_problems(case):
 
 def test_jax_makes_a_column_of_a_large_array_and_leaves_it_usable():
     backend, values = backends.get("jax"), np.arange(2.0**17)
-    given = backend.to_device(values)
+    given = backend.to_device(mutable := values.copy())
+    mutable[:] = 0
     column = backend.as_column(given)
     given.delete()
     assert column.dtype == np.float64
@@ -404,6 +405,15 @@ def numba_backend(monkeypatch):
 
 
 KINDS = [("f8", "C"), ("f8", "F"), ("f8", "strided"), ("f4", "C"), ("f4", "F")]
+
+
+@pytest.mark.parametrize("dtype", ["i8", "u1", "?", "f2", ">f8"])
+@pytest.mark.parametrize("case", [{}, {"layout": "F"}, PASSES["batch"], PASSES["shared X"]])
+def test_kernels_convert_other_dtypes_in_small_tasks(numba_backend, monkeypatch, dtype, case):
+    monkeypatch.setattr(cpu_launch, "_CONVERTED_SIZE", 200)
+    rows, frame, theta = problem(130, 5, **{**case, "dtype": dtype, "weighted": False})
+    check_gram(numba_backend, rows, frame)
+    check_gradient(numba_backend, rows, frame, theta)
 
 
 @pytest.mark.parametrize(("dtype", "layout"), KINDS)

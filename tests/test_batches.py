@@ -127,6 +127,16 @@ def test_one_fit_for_each_firm(data_dir, name):
         assert_allclose(fit.coef[place], np.linalg.lstsq(design, rows["invest"])[0][:2], rtol=1e-9)
 
 
+@pytest.mark.parametrize(
+    "names", [np.int8([-128, 0, 127]), [-70_000, -69_999, -4465], [2**40, 2**40 + 1, 2**40 + 2**16]]
+)
+def test_whole_numbers_as_labels_keep_their_order(rng, names):
+    places, x = rng.integers(3, size=60), rng.standard_normal(60)
+    fit = linreg.ols(x, x * places, groups=np.asarray(names)[places])
+    assert fit.groups == tuple(names)
+    assert_allclose(fit.coef[:, 0], [0, 1, 2], atol=1e-12)
+
+
 def test_groups_name_what_is_wrong(rng):
     X, y = rng.standard_normal((30, 2)), rng.standard_normal(30)
     labels = ["x"] * 5 + ["y"] * 20 + ["z"] * 5

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from oracle import conditioned, exact_fit, fit_on, standardised_error
 
 import linreg
-from linreg.backends import cpu_launch
+from linreg.backends import cpu_launch, threads
 
 BITS = np.array(list(itertools.product([0.0, 1.0], repeat=4)))
 
@@ -202,7 +202,7 @@ def test_mixed_precision_keeps_the_contract(rng, dtype, p, tol):
 @pytest.mark.parametrize(("dtype", "tol"), [(np.float32, 1e-5), (np.float64, 1e-11)])
 @pytest.mark.parametrize("kind", ["easy", "hard", "hard outside the sample"])
 def test_a_sample_only_chooses_the_precision(rng, monkeypatch, dtype, tol, kind):
-    monkeypatch.setattr(cpu_launch, "CORES", 2)
+    monkeypatch.setattr(threads, "CORES", 2)
     X = conditioned(rng, 45_000, 100, 1e3 if kind == "hard" else 3) + 2
     if kind == "hard outside the sample":
         X[1] *= 1e5

@@ -6,6 +6,7 @@ Higham, Accuracy and Stability of Numerical Algorithms, chapter 20.
 from linreg.backends import Array, Backend, Frame
 from linreg.direct.factor import (
     NARROW,
+    NARROW_IN_BATCH,
     Factor,
     assess,
     assess_narrow,
@@ -37,7 +38,7 @@ def factor_gram(
     rank = backend.number(backend.column_sums(xp.sign(live[..., 1:, :])))
     means = sums / (backend.number(zz[..., :1, :1]) + TINY)
     centred = xp.abs(squares - means * sums)
-    if order <= NARROW:
+    if order <= (NARROW if zz.ndim == 2 else NARROW_IN_BATCH):
         factor = assess_narrow(backend, root, squares, centred, rank, roundoff)
     else:
         factor = assess(backend, root, xp.sqrt(squares), xp.sqrt(centred), rank, roundoff)

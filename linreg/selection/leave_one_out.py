@@ -154,7 +154,7 @@ class _Wide:
         self.counted = np.ones(rows.n, bool)
         if rows.weights is not None:
             self.counted = backend.to_host(rows.weights)[:, 0] != 0
-        self.outside = U[:, rank:] if rank < rows.n and penalised.shape[1] else None
+        self.outside: Array = U[:, rank:] if rank < rows.n and penalised.shape[1] else None
         self.penalised, self.accuracy = penalised, ridge.accuracy
         self.kernel = row_products(backend, penalised) if self.outside is not None else None
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from linreg import bench
-from linreg.bench import cli, device
+from linreg.bench import cli, device, interfaces
 from linreg.bench.large import LARGE
 from linreg.bench.trials import WholeFit
 from linreg.bench.workloads import WORKLOADS
@@ -81,6 +81,8 @@ def test_a_users_solver_and_data_enter_from_the_command_line(capsys):
         ("sweep rows 1.5", "values of rows"),
         ("sweep dtype int8", "float32 or float64"),
         ("peers --scale 0", "scale must be positive"),
+        ("features --shapes 3x2", "ten rows"),
+        ("features --only groups --shapes 20x9", "more rows for each column"),
         ("report .", "results.json"),
         ("gpu", "no tests folder"),
     ],
@@ -124,6 +126,24 @@ def test_library_and_peers_solve_the_same_job(key, weighted):
     assert len(errors) == 2
     assert errors["linreg"] < 1e-5
     assert max(errors.values()) < (1e-2 if key == "lasso-cv" else 1e-5)
+
+
+@pytest.mark.parametrize("key", [key for key in interfaces.FEATURES if key != "cold"])
+def test_each_feature_and_its_peers_give_the_same_answer(key):
+    feature = interfaces.FEATURES[key]
+    for shape in [(90, 4)] if feature.least_height else [(90, 4), (12, 30)]:
+        peers = ("sklearn", "statsmodels", "numpy-loop")
+        errors = errors_in_process(interfaces.heat(feature, *shape), peers=peers)
+        assert len(errors) == 2
+        assert errors["linreg"] < 1e-6
+        assert max(errors.values()) < (0.1 if "lasso" in key else 1e-6)
+
+
+def test_features_print_a_cell_for_each_shape(capsys):
+    assert cli.main(["features", "--only", "cold", "groups", "--shapes", "60x3", "--markdown"]) == 0
+    table = capsys.readouterr().out
+    cells = re.findall(r"\| (New process|Groups) \| [\d.]+ \w+, [\d.]+× \| \de-1\d", table)
+    assert cells == ["New process", "Groups"]
 
 
 @pytest.mark.parametrize("key", LARGE)
