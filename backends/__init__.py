@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from linreg.backends.base import Backend, BackendUnavailableError, compiled
+from linreg.backends.base import Backend, compiled
+from linreg.backends.device import BackendUnavailableError
 from linreg.backends.numpy import NumpyBackend
 from linreg.backends.rows import Frame, Gradient, Gram, Rows, Units
 from linreg.backends.trees import Array

@@ -12,7 +12,13 @@ import numpy as np
 from linreg.backends import threads
 from linreg.backends.buffers import aligned_zeros
 from linreg.backends.rows import Frame, Gradient, Rows
-from linreg.backends.trees import Array, map_unshared, member_count, merge_pairwise, tree_map
+from linreg.backends.trees import (
+    Array,
+    batched,
+    map_unshared,
+    member_count,
+    merge_pairwise,
+)
 
 LOAD_SIZE = 2**22
 """A pass over fewer entries never imports numba, which takes half a second even when cached."""
@@ -131,9 +137,7 @@ def _spread(
     result_rows: int = 1, merge: Any = np.add,
 ) -> Array:  # fmt: skip
     """Merge `run(members, *a kernel's arguments)` over tasks of whole members, or rows of one."""
-    whole = rows[:3], (frame.x_shift, frame.y_shift, *(theta.mT for theta in thetas))
-    if not rows.batched:
-        whole = tree_map(lambda array: array[None], whole)
+    whole = batched((rows[:3], (frame.x_shift, frame.y_shift, *(theta.mT for theta in thetas))))
     members, height = member_count(whole), _task_height(rows, result_rows)
     group = members if threads.in_task() else max(1, _TASK_SIZE // (rows.width * rows.n))
     if not _is_readable(rows.X):

@@ -8,7 +8,8 @@ import array_api_compat.cupy as xp
 import cupy
 import numpy as np
 
-from linreg.backends.base import Backend, BackendUnavailableError
+from linreg.backends.base import Backend
+from linreg.backends.device import BackendUnavailableError
 from linreg.backends.rows import Rows
 from linreg.backends.trees import Array, T
 
@@ -27,9 +28,9 @@ class CupyBackend(Backend):
             )
         super().__init__("cupy", xp)
         self.gpu = gpu
-        self._siblings: dict[int, Backend] = {}
+        self._siblings: dict[int, CupyBackend] = {}
 
-    def beside(self, array: Array) -> Backend:
+    def beside(self, array: Array) -> "CupyBackend":
         gpu = array.device.id
         if gpu == cupy.cuda.Device(self.gpu).id:
             return self

@@ -11,8 +11,9 @@ import numpy as np
 from jax import lax
 
 from linreg.backends import jax_sealed, jax_tiny, threads
-from linreg.backends.base import Backend, Function
+from linreg.backends.base import Backend
 from linreg.backends.buffers import aligned_zeros
+from linreg.backends.device import Function
 from linreg.backends.rows import Frame, Gram, Rows
 from linreg.backends.trees import Array, T, add, leaves, map_unshared, member_count, tree_map
 

@@ -19,7 +19,7 @@ def _scipy() -> Any:
 
 
 def inverse_cholesky(matrix: Array) -> Array:
-    if not _LEAF < len(matrix) < 1500:
+    if not _LEAF < len(matrix) < threads.THREADED_ORDER:
         return _inverse_cholesky(matrix)
     # SciPy has its own BLAS, whose threads would compete with NumPy's long after a short job.
     with threads.serial_blas():

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from linreg.backends import blocks, cpu_launch, lapack, threads
-from linreg.backends.base import Backend, Task
+from linreg.backends.base import Backend
+from linreg.backends.device import Task
 from linreg.backends.rows import Frame, Gradient, Gram, Rows
 from linreg.backends.trees import Array, T, leaves, tree_map
 
@@ -124,7 +125,7 @@ class NumpyBackend(Backend):
         root = None
         if matrix.ndim == 2 and np.count_nonzero(matrix.diagonal()) == len(matrix):
             root = lapack.inverse_cholesky(matrix)
-        elif matrix.ndim == 3 and matrix.shape[-1] <= 4 * _TINY:
+        elif matrix.ndim == 3 and matrix.shape[-1] <= min(128, 32 + 16 * len(matrix)):
             root = cpu_launch.inverse_root(matrix)
         return super().inverse_root(matrix) if root is None else root
 
@@ -189,11 +190,11 @@ class NumpyBackend(Backend):
             return False
         if not self._compiles_gram(rows, Frame(None, None, 1.0)):
             return super().prefers_single(rows)
+        if self.trial_rows(rows) is None or rows.k > 1:
+            return rows.p >= 200 and super().prefers_single(rows)
         # The more cores share the memory, the dearer a correction's pass is against arithmetic.
-        least = min(400, (24 if rows.X.dtype == np.float32 else 48) * max(2, threads.CORES))
-        if self.trial_rows(rows) is not None and rows.k == 1 and rows.p >= max(least, 56):
-            return True
-        return super().prefers_single(rows) and rows.p >= 200
+        columns_per_core = 28 if rows.X.dtype == np.float32 else 48
+        return rows.p >= min(400, columns_per_core * max(2, threads.CORES))
 
     def trial_rows(self, rows: Rows) -> Rows | None:
         step = rows.n // (6 * rows.p)

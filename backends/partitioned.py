@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from linreg.backends.base import Backend, Task, compiled
+from linreg.backends.base import Backend, compiled
+from linreg.backends.device import Task
 from linreg.backends.numpy import NumpyBackend
 from linreg.backends.rows import Extents, Frame, Gradient, Gram, Rows
 from linreg.backends.trees import Array, T, add, leaves, merge_pairwise, tree_map

@@ -14,7 +14,7 @@ from linreg import backends
 from linreg.backends.base import Backend, compiled
 from linreg.backends.jax import JaxBackend
 from linreg.backends.partitioned import first_invalid_row
-from linreg.backends.rows import Rows
+from linreg.backends.rows import Frame, Gram, Rows
 from linreg.backends.trees import Array, T, add, merge_pairwise, tree_map
 
 # These have no annotations.
@@ -99,6 +99,10 @@ class ShardedBackend(JaxBackend):
         if rows.n % self.shards:
             return read(rows, *arguments)  # a slice of the rows, which the compiler lays out
         return self._on_shards(lambda *a: self._merged(read(*a), merge), rows, *arguments)
+
+    def gram(self, rows: Rows, frame: Frame, *, single: bool = False) -> Gram:
+        """Always by `fold`, which knows where the rows are."""
+        return Backend.gram(self, rows, frame, single=single)
 
     def anchor(self, rows: Rows) -> tuple[Array, Array]:
         """That of the shard with the heaviest row, or else of the middle one."""

@@ -14,6 +14,8 @@ import numpy as np
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 CORES = os.cpu_count() or 1
+THREADED_ORDER = 1500
+"""From this order, a factorisation gains by BLAS's threads."""
 
 
 @functools.cache

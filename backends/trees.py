@@ -36,6 +36,11 @@ def member_count(tree: Any) -> int:
     return max(int(leaf.shape[0]) for leaf in leaves(tree) if getattr(leaf, "ndim", 0))
 
 
+def batched(tree: T) -> T:
+    """Give each matrix a batch axis, if it has none."""
+    return tree_map(lambda a: a[None, ...] if getattr(a, "ndim", 0) == 2 else a, tree)
+
+
 def map_unshared(function: Callable[[Array], Array], tree: T) -> T:
     """Apply `function` to the arrays of a batched tree that differ between members."""
 

@@ -201,10 +201,8 @@ def _sweep(results: Results) -> Figure:
     figure = Figure((_WIDTH, 5.8), layout="constrained")
     panels = list(figure.subplots(2, 2, sharex=True).flat)
     for backend, entrant, rows in _series(results):
-        sizes, style = (
-            [row[over] for row in rows],
-            {**styles[entrant], "linestyle": _DASHES[backend]},
-        )
+        sizes = [row[over] for row in rows]
+        style = {**styles[entrant], "linestyle": _DASHES[backend]}
         for axes, measure in zip(panels, measures.values(), strict=True):
             axes.plot(sizes, [measure(row) for row in rows], **style)
         low, high = ([row[f"seconds_{end}"] for row in rows] for end in ("low", "high"))

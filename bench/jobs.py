@@ -31,19 +31,11 @@ def fit(**options: Any) -> Entrant:
 def pose_descent(arena: Arena, steps: int) -> Arena:
     backend, xp = arena.backend, arena.backend.xp
     with backend.numerics():
-        X = arena.X
-        shares = xp.ones_like(arena.y) if arena.weights is None else arena.weights
+        X, y = arena.X, arena.y
+        shares = xp.ones_like(y) if arena.weights is None else arena.weights
         shares = 2 * shares / xp.sum(shares)
-        total, sums, moments, mean, cross = (
-            backend.to_host(part)
-            for part in (
-                xp.sum(shares),
-                shares @ X,
-                (X.T * shares) @ X,
-                shares @ arena.y,
-                (shares * arena.y) @ X,
-            )
-        )
+        parts = xp.sum(shares), shares @ X, (X.T * shares) @ X, shares @ y, (shares * y) @ X
+        total, sums, moments, mean, cross = map(backend.to_host, parts)
     hessian = np.block([[total, sums], [sums[:, None], moments]])
     pull = np.append(mean, cross)
     rate = 1 / np.linalg.eigvalsh(hessian)[-1]

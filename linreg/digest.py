@@ -12,11 +12,12 @@ import numpy as np
 
 from linreg.backends import NUMPY, Array, Backend, Frame, Gram, Rows, compiled, lapack
 from linreg.backends.partitioned import map_arrays
+from linreg.backends.threads import THREADED_ORDER
 from linreg.direct import doubled
 from linreg.direct.cholesky import gram_roundoff, in_range
 from linreg.direct.doubled import Pair
 from linreg.direct.factor import length, outer
-from linreg.direct.ladder import summarise
+from linreg.direct.normal import summarise
 from linreg.direct.qr import sharpened
 from linreg.direct.survey import survey
 from linreg.problem import Problem
@@ -139,7 +140,7 @@ def _factor(gram: Gram) -> _Cholesky | None:
 
 def _few_threads(order: int) -> AbstractContextManager[Any]:
     """BLAS threads woken for a small matrix would keep spinning through the next chunk's pass."""
-    return NUMPY.small_algebra() if order < 1500 else nullcontext()
+    return NUMPY.small_algebra() if order < THREADED_ORDER else nullcontext()
 
 
 def _block_turned(

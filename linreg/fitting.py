@@ -8,6 +8,7 @@ from typing import Any
 from linreg import groups, inputs, penalties, report, routing, solvers
 from linreg.backends import Backend, Gram
 from linreg.direct import ladder
+from linreg.direct.normal import Summary, summarise
 from linreg.fit import Fit
 from linreg.gradients import differentiable
 from linreg.inputs import Data, flatten
@@ -23,7 +24,7 @@ from linreg.posing import (
     read_start,
     take_targets,
 )
-from linreg.problem import Problem, Solution
+from linreg.problem import Problem, Solution, is_wide
 from linreg.solvers import Solver, driver
 from linreg.status import Status
 
@@ -76,7 +77,7 @@ def fit_data(
     alpha: Any,
     penalty_factor: Any,
     options: Options,
-    summary: ladder.Summary | None = None,
+    summary: Summary | None = None,
 ) -> Fit:
     """`ridge`, or `ols` if alpha is None. A `summary` of all the rows saves the first pass."""
     solver = _choose_solver(options.solver)
@@ -111,33 +112,31 @@ def _solve_directly(
     method: str,
     options: Options,
     described: dict[str, Any],
-    shared: ladder.Summary | None = None,
+    shared: Summary | None = None,
 ) -> Fit:
     backend = data.backend
     batch = inputs.broadcast_batch(data=data.batch, penalty=parts[0].batch)
     routing.require_direct_memory(data, batch)
     problem = pose(data, batch, options, DIRECT_TOL[data.dtype])
-    if backend.is_sparse and ladder.is_wide(problem):
+    if backend.is_sparse and is_wide(problem):
         raise ValueError(f'solver={method!r} would make this wide matrix dense. Use "auto".')
-    shareable = len(parts) > 1 and method in ("auto", "cholesky") and not ladder.is_wide(problem)
+    shareable = len(parts) > 1 and method in ("auto", "cholesky") and not is_wide(problem)
     if shared is None and shareable:
-        shared = ladder.summarise(backend, backend.detach(problem))
+        shared = summarise(backend, backend.detach(problem))
     solutions = []
     for part in parts:
         summary = shared and _for_targets(backend, shared, part)
         run = functools.partial(ladder.solve, backend, method=method, summary=summary)
         solutions.append(differentiable(backend, run, for_group(backend, problem, part, batch)))
-    solution, advice = (
-        join_groups(backend, parts, solutions),
-        functools.partial(direct_advice, method),
-    )
+    solution = join_groups(backend, parts, solutions)
+    advice = functools.partial(direct_advice, method)
     return report.deliver(data, batch, solution, advice, requested=method, **described)
 
 
-def _for_targets(backend: Backend, summary: ladder.Summary, part: Penalty) -> ladder.Summary:
+def _for_targets(backend: Backend, summary: Summary, part: Penalty) -> Summary:
     frame, (zz, zy, yy) = summary
     y_shift, zy, yy = (take_targets(backend, array, part) for array in (frame.y_shift, zy, yy))
-    return ladder.Summary(frame._replace(y_shift=y_shift), Gram(zz, zy, yy))
+    return Summary(frame._replace(y_shift=y_shift), Gram(zz, zy, yy))
 
 
 def direct_advice(method: str, status: Status) -> str:

@@ -10,7 +10,7 @@ from linreg.backends import Array, Backend, compiled
 from linreg.backends.blocks import shifted
 from linreg.backends.trees import tree_map
 from linreg.direct.factor import newton_step
-from linreg.direct.ladder import factorize
+from linreg.direct.safe import factorize
 from linreg.direct.survey import survey
 from linreg.direct.svd import norm_metric
 from linreg.problem import (

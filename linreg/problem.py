@@ -55,6 +55,10 @@ class Solution(NamedTuple):
     passes: Array
 
 
+def is_wide(problem: Problem) -> bool:
+    return problem.rows.p >= problem.rows.n
+
+
 def spread_over_batch(backend: Backend, solution: Solution) -> Solution:
     """Give each member of a batch its own entry in every field."""
     if solution.theta.ndim == 2:

@@ -115,3 +115,12 @@ def test_a_lasso_path_has_derivatives():
     gradient = np.asarray(jax.grad(size)(*map(jax.numpy.asarray, (X, y))))
     change = (size(X + turn, y) - size(X - turn, y)) / 2
     assert (gradient * turn).sum() == pytest.approx(change, rel=1e-4)
+
+
+def test_a_ridge_path_inside_jit():
+    jax = pytest.importorskip("jax")
+    (X, y), alphas = problem(), [0.0, 0.5, 20.0]
+    with jax.enable_x64(True):
+        found = jax.jit(lambda X, y: linreg.ridge_path(X, y, alphas).coef)(X, y)
+    expected = [linreg.ridge(X, y, alpha).coef for alpha in alphas]
+    np.testing.assert_allclose(found, expected, atol=1e-10)

@@ -3,7 +3,7 @@
 Higham, Accuracy and Stability of Numerical Algorithms, chapter 20.
 """
 
-from linreg.backends import Array, Backend, Frame
+from linreg.backends import Array, Backend, Frame, Gram
 from linreg.direct.factor import (
     NARROW,
     NARROW_IN_BATCH,
@@ -45,6 +45,12 @@ def factor_gram(
         factor = with_condition(backend, factor, (hessian - means * sums.mT)[..., 1:, 1:])
     noise = input_noise(backend, problem, frame, factor.norms)
     return factor, contracts(factor) & clear_of_noise(backend, factor, noise)
+
+
+def column_moments(backend: Backend, gram: Gram) -> tuple[Array, Array]:
+    """`Backend.column_moments`, where the Gram matrix is at hand."""
+    sums = backend.join([gram.zz[..., :1], gram.zy[..., :1, :].mT], axis=-2)
+    return sums, backend.join([backend.diagonal(gram.zz), gram.yy.mT], axis=-2)
 
 
 def in_range(

@@ -5,6 +5,7 @@ tell a dependency from a column that is 1e-8 away from one, so every row must be
 Whatever is less clear than that is left to QR and the SVD.
 """
 
+import functools
 from typing import NamedTuple
 
 from linreg.backends import Array, Backend, Frame, Rows, compiled
@@ -13,12 +14,13 @@ from linreg.backends.trees import tree_map
 from linreg.direct.cholesky import factor_gram, gram_roundoff, in_range
 from linreg.direct.factor import Factor, assess, newton_step
 from linreg.direct.qr import QR_ROUNDOFF, noise_levels
+from linreg.direct.refine import from_factor, with_error
 from linreg.direct.svd import NullBasis, least_norm, log_sizes, typical_sizes
-from linreg.problem import ROUNDOFF, TINY, Problem, anchored, with_constant
+from linreg.problem import CHOLESKY, ROUNDOFF, TINY, Problem, Solution, anchored, with_constant
 
 _CORRECTIONS = 2
-PASSES = _CORRECTIONS + 1.0
-"""Those of `confirm`."""
+_PASSES = _CORRECTIONS + 1.0
+"""Those of `_confirm`."""
 
 
 class Suspicion(NamedTuple):
@@ -30,7 +32,7 @@ class Suspicion(NamedTuple):
 
 
 @compiled
-def suspect(backend: Backend, problem: Problem) -> Suspicion:
+def _suspect(backend: Backend, problem: Problem) -> Suspicion:
     xp, frame = backend.xp, anchored(backend, problem)
     zz, zy, yy = backend.gram(problem.rows, frame)
     squares, order, roundoff = backend.diagonal(zz), zz.shape[-1], gram_roundoff(backend, problem)
@@ -71,7 +73,7 @@ def _holds_in_every_row(backend: Backend, problem: Problem, frame: Frame, null: 
 
 
 @compiled
-def confirm(
+def _confirm(
     backend: Backend, problem: Problem, suspicion: Suspicion, *, count: int
 ) -> tuple[Factor, Array]:
     """The factor that leads to the least norm, and whether it holds, for up to `count` suspects."""
@@ -84,10 +86,8 @@ def confirm(
 
     # A stray 1e-16 on a column in tiny units would outweigh the true entries.
     squares, sums = backend.diagonal(zz), zz[..., :1]
-    norms, spreads = (
-        xp.sqrt(squares),
-        xp.sqrt(xp.abs(squares - sums * sums / (sums[..., :1, :] + TINY))),
-    )
+    norms = xp.sqrt(squares)
+    spreads = xp.sqrt(xp.abs(squares - sums * sums / (sums[..., :1, :] + TINY)))
     noise = noise_levels(backend, problem, frame, norms, norms).mT @ xp.abs(null[..., 1:, :])
     null = xp.where(xp.abs(null) > xp.sqrt(others.variances) * noise, null, 0.0)
 
@@ -103,3 +103,19 @@ def confirm(
         drift=drift,
     )
     return factor, plain & _holds_in_every_row(backend, problem, frame, null)
+
+
+def without_dependent(backend: Backend, problem: Problem, short: Solution) -> Solution:
+    """A better solution than `short`, for the members whose columns are plainly dependent."""
+
+    def attempt(problem: Problem, found: Suspicion, short: Solution) -> Solution:
+        count = int(backend.xp.max(backend.column_sums(found.suspects)))
+        factor, holds = _confirm(backend, problem, found, count=count)
+        short = short._replace(passes=short.passes + _PASSES)
+        draft = found.frame, factor, CHOLESKY, short.passes
+        finish = functools.partial(from_factor, backend)
+        solution = backend.revise(holds, short, finish, problem, *draft)
+        return with_error(backend, solution, 0.0, problem.tol.plain)
+
+    found, short = _suspect(backend, problem), short._replace(passes=short.passes + 1)
+    return backend.revise(found.plain, short, attempt, problem, found, short)

@@ -11,12 +11,7 @@ from linreg.direct.kernel import centred
 from linreg.direct.qr import QR_ROUNDOFF, noise_levels, penalty_roots
 from linreg.direct.refine import exact_offsets
 from linreg.direct.svd import leading, norm_metric, numerical_rank, row_sizes
-from linreg.problem import (
-    ROUNDOFF,
-    TINY,
-    Problem,
-    with_constant,
-)
+from linreg.problem import ROUNDOFF, TINY, Problem, with_constant
 
 
 class Leakage(NamedTuple):

@@ -14,7 +14,7 @@ from linreg.problem import ROUNDOFF, TINY, Problem, column_units
 
 NARROW = 16
 """Up to this order, the diagonal of H⁻¹ gives bounds that are sharp enough, at far less cost."""
-NARROW_IN_BATCH = 64
+NARROW_IN_BATCH = 128
 """Short members are quicker to refine, now and then, than to bound sharply."""
 _EXACT_ORDER = 200
 _PROBES = 32

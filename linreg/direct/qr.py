@@ -8,14 +8,7 @@ import functools
 from typing import Any
 
 from linreg.backends import Array, Backend, Frame, Rows, compiled
-from linreg.direct.factor import (
-    Factor,
-    assess,
-    clear_of_noise,
-    input_noise,
-    length,
-    with_condition,
-)
+from linreg.direct.factor import Factor, assess, clear_of_noise, input_noise, length, with_condition
 from linreg.problem import ROUNDOFF, Problem, framed_penalty
 
 QR_ROUNDOFF = 8 * ROUNDOFF
@@ -89,10 +82,8 @@ def refolded(backend: Backend, fold: Any, rows: Rows, frame: Frame, upper: Array
 def sharpened(backend: Backend, fold: Any, rows: Rows, frame: Frame, upper: Array) -> Array:
     """`upper`, which is `refolded` if its rank is in doubt."""
     _, doubtful = _weak_columns(backend, upper, q=1 + rows.p)
-    needed, redo = (
-        backend.xp.any(doubtful, axis=-2, keepdims=True),
-        functools.partial(refolded, backend, fold),
-    )
+    needed = backend.xp.any(doubtful, axis=-2, keepdims=True)
+    redo = functools.partial(refolded, backend, fold)
     return backend.revise(needed, upper, redo, rows, frame, upper)
 
 

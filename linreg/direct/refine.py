@@ -204,3 +204,31 @@ def refine_doubled(backend: Backend, problem: Problem, draft: Draft) -> Solution
     theta = _exactly_in_user_units(backend, frame, end.theta)
     draft = _counted(draft._replace(theta=end.theta.high), end.steps)
     return conclude(backend, draft, theta, end.error, problem.tol.accept)
+
+
+@compiled
+def products_with_y(backend: Backend, problem: Problem, frame: Frame) -> tuple[Array, Array]:
+    """ZᵀY, and the squares of Y."""
+    rows = problem.rows
+    return backend.gradient(rows, frame, backend.zeros((1,) * rows.batched + (1 + rows.p, rows.k)))
+
+
+@compiled
+def _seminormal_draft(
+    backend: Backend, problem: Problem, frame: Frame, factor: Factor, method: Array, passes: Array
+) -> Draft:
+    zy, yy = products_with_y(backend, problem, frame)
+    theta = newton_step(backend, factor, zy)
+    return Draft(frame, factor, theta, backend.xp.sqrt(yy), method, 0.0, passes + 1)
+
+
+def from_factor(backend: Backend, problem: Problem, *draft: Array) -> Solution:
+    """Solve and refine, given the frame, the factor, the method and the passes so far."""
+    return refine(backend, problem, _seminormal_draft(backend, problem, *draft))
+
+
+@compiled
+def with_error(backend: Backend, solution: Solution, more: Array, bound: float) -> Solution:
+    error = solution.error + more
+    status = backend.xp.where(error <= bound, solution.status, float(Status.INACCURATE))
+    return solution._replace(error=error, status=status)

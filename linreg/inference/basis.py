@@ -6,11 +6,12 @@ Every covariance is then σ²·P·M·Pᵀ, with an M near the identity however i
 from typing import NamedTuple
 
 from linreg.backends import Array, Backend, Frame, compiled
-from linreg.direct import ladder
 from linreg.direct.cholesky import factor_gram, gram_roundoff, in_range
 from linreg.direct.factor import Factor, length
+from linreg.direct.normal import summarise
 from linreg.direct.qr import noise_levels, penalised, triangle
-from linreg.direct.refine import SMALL
+from linreg.direct.refine import SMALL, products_with_y
+from linreg.direct.safe import orthogonal_factor
 from linreg.direct.survey import survey
 from linreg.direct.svd import leading
 from linreg.problem import Problem, with_constant
@@ -38,8 +39,8 @@ def find_basis(backend: Backend, problem: Problem) -> Basis:
         return basis
     frame, _ = survey(backend, problem)
     upper = triangle(backend, rows._replace(Y=None), frame)
-    factor, _ = ladder.orthogonal_factor(backend, problem, frame, upper)
-    zy, yy = _products_with_y(backend, problem, frame)
+    factor, _ = orthogonal_factor(backend, problem, frame, upper)
+    zy, yy = products_with_y(backend, problem, frame)
     if backend.xp.all(factor.rank == rows.p):
         return Basis(frame, factor, zy, yy)
     return Basis(frame, factor, zy, yy, _null_space(backend, problem, frame, factor, upper))
@@ -47,17 +48,11 @@ def find_basis(backend: Backend, problem: Problem) -> Basis:
 
 @compiled
 def _from_gram(backend: Backend, problem: Problem, bound: float) -> tuple[Basis, Array]:
-    frame, (zz, zy, yy) = ladder.summarise(backend, problem)
+    frame, (zz, zy, yy) = summarise(backend, problem)
     factor, trusted = factor_gram(backend, problem, frame, zz, gram_roundoff(backend, problem))
     trusted = trusted & in_range(backend, backend.diagonal(zz), zy[..., :1], yy)
     accurate = trusted & (factor.inflation * factor.roundoff < bound)
     return Basis(frame, factor, zy, yy), backend.xp.all(accurate)
-
-
-@compiled
-def _products_with_y(backend: Backend, problem: Problem, frame: Frame) -> tuple[Array, Array]:
-    rows = problem.rows
-    return backend.gradient(rows, frame, backend.zeros((1,) * rows.batched + (1 + rows.p, rows.k)))
 
 
 @compiled

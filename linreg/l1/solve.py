@@ -12,15 +12,14 @@ import numpy as np
 
 from linreg import memory
 from linreg.backends import Array, Backend, Frame, compiled
-from linreg.backends.trees import member_count, tree_map
-from linreg.direct.ladder import is_wide
+from linreg.backends.trees import batched, member_count, tree_map
 from linreg.direct.survey import survey
 from linreg.l1 import standard
 from linreg.l1.forms import PassForm
 from linreg.l1.newton import Result
-from linreg.l1.standard import Standard, batched
+from linreg.l1.standard import Standard
 from linreg.l1.sweep import Settings, falls_short, sweep
-from linreg.problem import CHOLESKY, QR, Problem, Solution, Tolerance, spread_over_batch
+from linreg.problem import CHOLESKY, QR, Problem, Solution, Tolerance, is_wide, spread_over_batch
 from linreg.routing import LARGEST_ORDER
 from linreg.status import Status
 

@@ -7,10 +7,10 @@ match, so the optimum is that of the user's problem. Every array here has a batc
 from typing import NamedTuple
 
 from linreg.backends import Array, Backend, Frame, Rows, compiled
-from linreg.backends.trees import T, tree_map
-from linreg.direct.cholesky import gram_roundoff, in_range
+from linreg.backends.trees import batched
+from linreg.direct.cholesky import column_moments, gram_roundoff, in_range
 from linreg.direct.factor import length
-from linreg.direct.ladder import Summary
+from linreg.direct.normal import Summary
 from linreg.direct.qr import QR_ROUNDOFF, triangle
 from linreg.l1.faces import largest
 from linreg.l1.forms import BLUR, CarefulForm, ColumnForm, Form, GramForm, PassForm
@@ -45,11 +45,6 @@ class Standard(NamedTuple):
     sound: Array  # (B, 1, 1): no sum overflowed, underflowed or met a NaN
 
 
-def batched(tree: T) -> T:
-    """Give each matrix a batch axis, if it has none."""
-    return tree_map(lambda a: a[None, ...] if getattr(a, "ndim", 0) == 2 else a, tree)
-
-
 def _scales(
     backend: Backend, frame: Frame, sums: Array, squares: Array, roundoff: float
 ) -> tuple[Scales, Array, Array]:
@@ -67,9 +62,8 @@ def _scales(
 
 @compiled
 def from_summary(backend: Backend, summary: Summary, roundoff: float) -> Standard:
-    frame, (zz, zy, yy) = batched(summary)
-    sums = backend.join([zz[..., :1], zy[..., :1, :].mT], axis=-2)
-    squares = backend.join([backend.diagonal(zz), yy.mT], axis=-2)
+    frame, whole = batched(summary)
+    (zz, zy, _), (sums, squares) = whole, column_moments(backend, whole)
     scales, rounding, sound = _scales(backend, frame, sums, squares, roundoff)
     (x_scales, y_scales), (x_means, y_means) = scales.inverses(backend), scales.split(scales.means)
     gram = (zz[..., 1:, 1:] - zz[..., 1:, :1] * x_means) * x_scales * x_scales.mT

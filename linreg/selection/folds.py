@@ -15,7 +15,7 @@ from linreg.backends import Array, Backend, Frame, Gram, Rows, compiled
 from linreg.backends.trees import merge_pairwise
 from linreg.direct.cholesky import gram_roundoff, in_range
 from linreg.direct.factor import length
-from linreg.direct.ladder import Summary, summarise
+from linreg.direct.normal import Summary, summarise
 from linreg.direct.qr import stack_triangles, triangle
 from linreg.direct.survey import survey
 from linreg.inputs import Data

@@ -7,7 +7,8 @@ import numpy as np
 
 from linreg.arrays import real_array, require_non_negative
 from linreg.backends import Array, Backend
-from linreg.direct.ladder import Summary
+from linreg.backends.trees import batched
+from linreg.direct.normal import Summary
 from linreg.l1 import standard
 from linreg.l1.standard import Standard
 from linreg.l1.sweep import Settings, sweep
@@ -77,7 +78,7 @@ def emptying_alpha(
     """The least multiple of the l1 penalty `strength` that leaves all it weighs on at zero."""
     _require_concrete(backend, (problem, strength))
     assert found is not None
-    xp, strength, coef = backend.xp, standard.batched(strength), None
+    xp, strength, coef = backend.xp, batched(strength), None
     if xp.any(strength[:, 1:, :] == 0):
         # The free columns take their share of y first.
         barred, settings = xp.where(strength > 0, xp.inf, 0.0 * strength), Settings(positive)

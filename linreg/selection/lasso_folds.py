@@ -8,7 +8,7 @@ import numpy as np
 
 from linreg import report
 from linreg.backends import Array, Backend, Frame, Gram, compiled
-from linreg.direct.ladder import Summary
+from linreg.direct.normal import Summary
 from linreg.l1 import solve, standard
 from linreg.l1.fitting import split_penalty, total_weight
 from linreg.l1.sweep import Settings, falls_short, sweep

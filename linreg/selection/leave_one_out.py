@@ -13,7 +13,7 @@ from linreg.backends import Array, Backend, Frame, Rows, compiled
 from linreg.direct.cholesky import gram_roundoff
 from linreg.direct.factor import length
 from linreg.direct.kernel import row_products
-from linreg.direct.ladder import Summary, summarise
+from linreg.direct.normal import Summary, summarise
 from linreg.direct.qr import QR_ROUNDOFF, square_triangle, stack_triangles, triangle
 from linreg.inputs import Data
 from linreg.options import Options

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from linreg import fitting, inputs, memory, penalties, report, routing
+from linreg import fitting, inputs, memory, penalties, report
 from linreg.backends import Array, Backend, compiled
 from linreg.backends.partitioned import PartitionedBackend
-from linreg.backends.trees import tree_map
-from linreg.direct import ladder
+from linreg.backends.trees import batched, tree_map
+from linreg.direct.normal import summarise
 from linreg.fit import PER_PROBLEM, Fit
 from linreg.gradients import attach
 from linreg.inputs import Data, Shape, flatten
@@ -25,7 +25,6 @@ from linreg.l1.fitting import (
     total_weight,
 )
 from linreg.l1.solve import Solved
-from linreg.l1.standard import batched
 from linreg.options import Options
 from linreg.posing import DIRECT_TOL, pose
 from linreg.problem import Problem, Solution
@@ -86,12 +85,12 @@ def ridge_path(
     with backend.numerics():
         problem, summary = pose(data, batch, chosen, DIRECT_TOL[data.dtype]), None
         if can_summarise(data, problem, chosen):
-            summary = ladder.summarise(backend, backend.detach(problem))
+            summary = summarise(backend, backend.detach(problem))
         if isinstance(grid, int):
             grid = grids.for_ridge(backend, problem, flatten(backend, factor, batch), grid, summary)
-        if not batch and _suits_one_batch(data, chosen):
-            sound = summary and not backend.is_traced(summary) and is_sound(backend, summary.gram)
-            if not sound and not backend.is_traced(problem):
+        if not batch and _suits_one_batch(data, factor, chosen):
+            concrete = not backend.is_traced((problem, summary))
+            if concrete and not (summary and is_sound(backend, summary.gram)):
                 require_valid(data, problem)
             factors = backend.to_device(grid[:, None]) * factor.mT
             fit = fitting.fit_data(data, 1.0, factors, chosen, batched(summary))
@@ -102,11 +101,14 @@ def ridge_path(
     return _as_path(data, fits[-1], grid, **fields)
 
 
-def _suits_one_batch(data: Data, options: Options) -> bool:
+def _suits_one_batch(data: Data, factor: Array, options: Options) -> bool:
     """Whether the alphas can be members of a batch that shares X."""
-    at_hand = not (data.backend.is_sparse or isinstance(data.backend, PartitionedBackend))
-    direct = options.solver == "auto" and not (options.positive or routing.iteration_budget(data))
-    return at_hand and direct
+    backend, (n, p) = data.backend, data.X.shape[-2:]
+    if backend.is_sparse or isinstance(backend, PartitionedBackend):
+        return False
+    # Each thread holds a member's matrices, and a traced program those of all members.
+    most = 2**13 if backend.is_traced((data.X, data.Y, data.weights, factor)) else 2**21
+    return options.solver == "auto" and not options.positive and p * min(n, p) <= most
 
 
 def _stack(data: Data, values: list[Any]) -> Array:

@@ -10,10 +10,10 @@ from linreg import fitting, routing
 from linreg.backends import Array, Backend, Frame, Rows, compiled
 from linreg.direct.cholesky import factor_gram
 from linreg.direct.factor import length
-from linreg.direct.ladder import is_wide, orthogonal_factor
+from linreg.direct.safe import orthogonal_factor
 from linreg.inputs import Data
 from linreg.options import Options
-from linreg.problem import Problem, framed_penalty, with_constant
+from linreg.problem import Problem, framed_penalty, is_wide, with_constant
 from linreg.selection import spectrum
 from linreg.selection.folds import Fold, Folds, Part, is_sound, moved_gram
 from linreg.selection.spectrum import Band, Spectrum

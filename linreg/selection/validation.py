@@ -9,7 +9,7 @@ import numpy as np
 
 from linreg import fitting, penalties, streams
 from linreg.backends import Array, Backend, Gram
-from linreg.direct.ladder import Summary, is_wide
+from linreg.direct.normal import Summary
 from linreg.fit import Fit
 from linreg.inputs import Data
 from linreg.l1 import solve, standard
@@ -24,7 +24,7 @@ from linreg.l1.fitting import (
 )
 from linreg.options import Options
 from linreg.posing import DIRECT_TOL, pose
-from linreg.problem import Problem
+from linreg.problem import Problem, is_wide
 from linreg.selection import grids, lasso_folds, leave_one_out, ridge_folds, splits
 from linreg.selection.folds import Fold, Folds, require_valid
 from linreg.selection.paths import refuse_single_fit_options
@@ -120,10 +120,8 @@ def _ridge_scores(
         ridge = with_alphas(ridge, None)
         if ridge_folds.gains_by_narrowing(data, problem, ridge):
             rows, factor = ridge_folds.narrowed(data, problem, ridge)
-            data, problem = (
-                dataclasses.replace(data, X=rows.X, dtype="float64"),
-                problem._replace(rows=rows),
-            )
+            data = dataclasses.replace(data, X=rows.X, dtype="float64")
+            problem = problem._replace(rows=rows)
             ridge, summarised = ridge._replace(factor=factor), True
 
     blocks, summaries = [], []

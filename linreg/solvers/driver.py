@@ -12,13 +12,7 @@ from typing import Any, NamedTuple
 
 from linreg.backends import Array, Backend, compiled
 from linreg.fit import History
-from linreg.problem import (
-    Problem,
-    Solution,
-    in_frame,
-    in_user_units,
-    spread_over_batch,
-)
+from linreg.problem import Problem, Solution, in_frame, in_user_units, spread_over_batch
 from linreg.report import Advice
 from linreg.solvers.advice import advise
 from linreg.solvers.gauge import relative_error

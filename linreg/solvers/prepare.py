@@ -5,10 +5,18 @@ from typing import NamedTuple
 from linreg import memory
 from linreg.backends import Array, Backend, Frame, Gram, compiled
 from linreg.direct import dual
-from linreg.direct.cholesky import in_range
-from linreg.direct.ladder import factorize, is_wide
+from linreg.direct.cholesky import column_moments, in_range
+from linreg.direct.safe import factorize
 from linreg.direct.survey import survey
-from linreg.problem import TINY, Problem, anchored, column_units, framed_penalty, with_constant
+from linreg.problem import (
+    TINY,
+    Problem,
+    anchored,
+    column_units,
+    framed_penalty,
+    is_wide,
+    with_constant,
+)
 from linreg.solvers import spectrum
 from linreg.solvers.gauge import Gauge
 from linreg.solvers.objective import Coordinates, Setup
@@ -52,9 +60,8 @@ def _first_pass(
     frame = frame or anchored(backend, problem)
     counting, gram = frame._replace(constant=1.0), None
     if explicit:
-        zz, zy, yy = backend.gram(problem.rows, counting)
-        sums = backend.join([zz[..., :1], zy[..., :1, :].mT], axis=-2)
-        squares = backend.join([backend.diagonal(zz), yy.mT], axis=-2)
+        zz, zy, yy = counted = backend.gram(problem.rows, counting)
+        sums, squares = column_moments(backend, counted)
         used = with_constant(backend, frame.constant, xp.ones_like(zz[..., 1:, :1]))
         gram = Gram(zz * used * used.mT, zy * used, yy)
     else:

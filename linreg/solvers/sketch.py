@@ -13,8 +13,8 @@ import numpy as np
 
 from linreg.backends import Array, Backend, Frame, Rows, compiled
 from linreg.direct.factor import Factor
-from linreg.direct.ladder import orthogonal_factor
 from linreg.direct.qr import fold_triangles, sharpened, square_triangle, triangle
+from linreg.direct.safe import orthogonal_factor
 from linreg.options import require_count
 from linreg.problem import Problem
 from linreg.solvers.cg import ConjugateGradient, State
