@@ -165,7 +165,8 @@ def _task_height(rows: Rows, result_rows: int) -> int:
     # Several tasks a core even out the load, unless each has a large matrix to fill and merge.
     tasks = threads.CORES * (4 if result_rows < 256 else 1)
     least = max(_TASK_SIZE // rows.width, 2 * result_rows)
-    pieces = -(-rows.n // min(_TASK_ROWS, max(least, -(-rows.n // tasks))))
+    most = _TASK_ROWS * (4 if result_rows > 1 else 1)  # the Gram kernel keeps its sums short itself
+    pieces = -(-rows.n // min(most, max(least, -(-rows.n // tasks))))
     return -(-rows.n // (pieces + pieces % 2 * (pieces > 1)))  # an even count shares out better
 
 

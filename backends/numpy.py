@@ -14,6 +14,8 @@ from linreg.backends.trees import Array, T, leaves, tree_map
 
 _TINY = 16
 """Up to this order, looping over a batch in LAPACK costs more than the arithmetic."""
+_TRIAL_WORK = 2e9
+"""A Gram matrix of fewer operations takes too little time to repay a trial and corrections."""
 
 
 def _is_near_origin(rows: Rows, frame: Frame) -> bool:
@@ -170,7 +172,7 @@ class NumpyBackend(Backend):
         return columns
 
     def _compiles_gram(self, rows: Rows, frame: Frame) -> bool:
-        return cpu_launch.applies(rows, frame) and 0 < rows.k <= max(8, rows.p) <= 2500
+        return cpu_launch.applies(rows, frame) and 0 < rows.k <= max(8, rows.p)
 
     def gram(self, rows: Rows, frame: Frame, *, single: bool = False) -> Gram:
         if rows.X.size < cpu_launch.USE_SIZE and rows.X.ndim == 2 and rows.k <= _TINY:
@@ -198,7 +200,7 @@ class NumpyBackend(Backend):
 
     def trial_rows(self, rows: Rows) -> Rows | None:
         step = rows.n // (6 * rows.p)
-        if step < 50 or rows.batched:
+        if step < 24 or rows.n * rows.p**2 < _TRIAL_WORK or rows.batched:
             return None
         return tree_map(lambda array: array[::step], rows)
 

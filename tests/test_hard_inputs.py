@@ -203,6 +203,7 @@ def test_mixed_precision_keeps_the_contract(rng, dtype, p, tol):
 @pytest.mark.parametrize("kind", ["easy", "hard", "hard outside the sample"])
 def test_a_sample_only_chooses_the_precision(rng, monkeypatch, dtype, tol, kind):
     monkeypatch.setattr(threads, "CORES", 2)
+    monkeypatch.setattr("linreg.backends.numpy._TRIAL_WORK", 0)
     X = conditioned(rng, 45_000, 100, 1e3 if kind == "hard" else 3) + 2
     if kind == "hard outside the sample":
         X[1] *= 1e5

@@ -45,7 +45,8 @@ def outer(backend: Backend, matrix: Array, scale: Array) -> Array:
         scaled = matrix * scale
         return backend.matmul(scaled, scaled.mT)
     probes = backend.to_device(_probes(matrix.shape[-2]))
-    return scale * (matrix @ ((scale * probes).mT @ matrix).mT)
+    with backend.small_algebra():  # the threads that made the factor are still spinning
+        return scale * (matrix @ ((scale * probes).mT @ matrix).mT)
 
 
 def assess(
