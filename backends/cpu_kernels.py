@@ -165,11 +165,14 @@ def _gradient_by_rows(
     """Take X·slopes from `residual`, and add Xᵀ·weights·residual to `zr`.
 
     For X stored row by row, `step` bytes apart: four rows at a time, used twice while in cache.
+    They come from the four quarters, since the memory serves several streams faster than one.
     """
-    last, weighted, ahead = len(residual) - 1, len(weights) > 0, max(4096, 4 * step)
-    for top in range(0, last + 1, 4):
-        i0, i1, i2, i3 = top, min(top + 1, last), min(top + 2, last), min(top + 3, last)
-        w0, w1, w2, w3 = 1.0, 1.0 * (i1 > i0), 1.0 * (i2 > i1), 1.0 * (i3 > i2)
+    count, weighted, ahead = len(residual), len(weights) > 0, 2048
+    quarter = (count + 3) // 4
+    for i0 in range(quarter):
+        i1, i2, i3 = i0 + quarter, i0 + 2 * quarter, i0 + 3 * quarter
+        w0, w1, w2, w3 = 1.0, 1.0 * (i1 < count), 1.0 * (i2 < count), 1.0 * (i3 < count)
+        i1, i2, i3 = i1 if w1 else i0, i2 if w2 else i0, i3 if w3 else i0
         if weighted:
             w0, w1, w2, w3 = weights[i0] * w0, weights[i1] * w1, weights[i2] * w2, weights[i3] * w3
             if w0 == 0 and w1 == 0 and w2 == 0 and w3 == 0:
@@ -200,8 +203,11 @@ def _four(values: Any, first: int, last: int, beyond: float) -> tuple[float, flo
 def _gradient_by_columns(
     X: Any, place: int, step: int, shift: Any, slopes: Any, residual: Any, weights: Any, zr: Any
 ) -> None:
-    """The same for X stored column by column. The band of rows stays in cache for both reads."""
-    last, ahead = len(slopes) - 1, len(residual) * X.itemsize
+    """The same for X stored column by column. The band of rows stays in cache for both reads.
+
+    The second runs backwards, from the freshest columns, and meanwhile fetches the next band.
+    """
+    last, band = len(slopes) - 1, len(residual) * X.itemsize
 
     def columns(j: int) -> tuple[int, int, int, int]:
         j1, j2, j3 = min(j + 1, last), min(j + 2, last), min(j + 3, last)
@@ -210,12 +216,12 @@ def _gradient_by_columns(
     for j in range(0, last + 1, 4):
         t0, t1, t2, t3 = _four(slopes, j, last, 0.0)
         origins = _four(shift, j, last, shift[last])
-        add_multiples(X, columns(j), origins, ahead, residual, (-t0, -t1, -t2, -t3))
+        add_multiples(X, columns(j), origins, 1024, residual, (-t0, -t1, -t2, -t3))
     pull = residual.copy() if len(weights) else residual
     for i in range(len(weights)):
         pull[i] = weights[i] * residual[i] if weights[i] != 0 else 0.0
-    for j in range(0, last + 1, 4):
-        products = dots(X, columns(j), _four(shift, j, last, shift[last]), ahead, pull)
+    for j in range(last - last % 4, -1, -4):
+        products = dots(X, columns(j), _four(shift, j, last, shift[last]), band, pull)
         for c in range(min(4, last + 1 - j)):
             zr[j + c] += products[c]
 
@@ -241,7 +247,10 @@ def gradient(
     `theta` is (members, k, q). Y without columns stands for zeros. X's rows or columns are dense.
     """
     n, p, (member_step, row_step, column_step) = Y.shape[1], x_shift.shape[2], strides
-    height = max(64, min(2048, 2**14 // p // 8 * 8))
+    by_rows = column_step == X.itemsize and (p > 1 or row_step != X.itemsize)
+    read_once = by_rows and out.shape[1] == 1  # or else a band of rows must stay in cache
+    cached = 2**14 if by_rows else 2**18  # short runs of a column are slow to fetch
+    height = 2048 if read_once else max(64, min(2048, cached // p // 8 * 8))
     buffer = np.empty(height)
     for at in range(out.shape[0]):
         y, shift = min(at, len(Y) - 1), x_shift[min(at, len(x_shift) - 1), 0]
@@ -256,7 +265,7 @@ def gradient(
                     value = Y[y, np.uint64(top + i), target] - origin if Y.shape[2] else 0.0
                     residual[i] = value - level
                 rest = (shift, coefficients[1:], residual, w, sums[1 : 1 + p])
-                if column_step == X.itemsize and (p > 1 or row_step != X.itemsize):
+                if by_rows:
                     _gradient_by_rows(X, place, row_step, *rest)
                 else:
                     _gradient_by_columns(X, place, column_step, *rest)
