@@ -1,6 +1,7 @@
 """Ordinary data on which other libraries return wrong coefficients without a word."""
 
 import itertools
+import warnings
 
 import numpy as np
 import pytest
@@ -197,6 +198,31 @@ def test_mixed_precision_keeps_the_contract(rng, dtype, p, tol):
     centred = X.astype(float) - X.mean(axis=0, dtype=float)
     exact = np.linalg.lstsq(centred, y.astype(float) - y.mean(dtype=float))[0]
     assert standardised_error(linreg.ols(X, y).coef, exact, X) < tol
+
+
+@pytest.mark.parametrize("weight", [2**-6, 2**-9, 2**-12])
+def test_the_dummy_trap_behind_a_sum_that_holds_a_little_of_it(rng, weight):
+    for _ in range(10):
+        (a, b), dummies = np.round(64 * rng.standard_normal((2, 77))), np.eye(3)[np.arange(77) % 3]
+        X = np.c_[a, b, a - 2 * b + weight * (dummies @ [1, 2, 0]), dummies]
+        y = rng.standard_normal(77)
+        with warnings.catch_warnings(action="ignore", category=linreg.ConvergenceWarning):
+            fit, summarised = linreg.ols(X, y), linreg.ols(linreg.Moments.of(X, y))
+        assert fit.rank == summarised.rank == 4
+        assert not fit.converged or standardised_error(fit.coef, exact_fit(X, y)[0], X) < 1e-9
+
+
+@pytest.mark.parametrize("row", [0, 5])
+def test_a_huge_row_does_not_hide_a_small_difference_between_columns(backend, rng, row):
+    a, b = np.round(64 * rng.standard_normal((2, 30)))
+    X = np.c_[a, b, a - 2 * b]
+    X[row] *= 2.0**24
+    X[9, 2] += 2.0**-22
+    y = rng.standard_normal(30)
+    with warnings.catch_warnings(action="ignore", category=linreg.ConvergenceWarning):
+        fit, coef, _ = fit_on(backend, X, y)
+    assert fit.rank == 3
+    assert not fit.converged or standardised_error(coef, exact_fit(X, y)[0], X) < 1e-9
 
 
 @pytest.mark.parametrize(("dtype", "tol"), [(np.float32, 1e-5), (np.float64, 1e-11)])

@@ -14,6 +14,7 @@ from linreg.problem import ROUNDOFF, Problem, framed_penalty
 QR_ROUNDOFF = 8 * ROUNDOFF
 _DOUBTFUL = 1e-8
 """A column may be dependent if the others leave no more than this share of it."""
+_LARGEST_TERM = 4
 
 
 def square_triangle(backend: Backend, matrix: Array) -> Array:
@@ -55,6 +56,31 @@ def _weak_columns(backend: Backend, upper: Array, *, q: int) -> tuple[Array, Arr
     return pivots <= _DOUBTFUL * norms, (pivots <= _DOUBTFUL * norms) & (norms > 0)
 
 
+def _exchanged(backend: Backend, null: Array) -> Array:
+    """The same null vectors, each with a 1 on the diagonal, and with no entry much larger.
+
+    A fit by large terms that cancel would magnify their rounding. The constant is never fitted.
+    """
+    xp, index = backend.xp, backend.arange(null.shape[-1])
+
+    def sizes(null: Array) -> Array:
+        return xp.where(index[:, None] > 0, xp.abs(null), 0.0)
+
+    def lopsided(null: Array) -> Array:
+        largest = xp.max(sizes(null), axis=(-2, -1), keepdims=True)
+        return (largest > _LARGEST_TERM) & (largest < xp.inf)
+
+    def exchange(null: Array) -> Array:
+        column = index == xp.argmax(backend.column_maxima(sizes(null)), axis=-1, keepdims=True)
+        vector = null @ backend.double(column).mT
+        row = backend.double(index == xp.argmax(sizes(vector), axis=-2, keepdims=True))
+        vector = vector / (row @ vector)
+        swapped = xp.where(column, 0.0, null - vector * (row @ null)) + vector * row
+        return xp.where(lopsided(null), swapped, null)
+
+    return backend.while_loop(lambda null: xp.any(lopsided(null)), exchange, null)
+
+
 @compiled
 def _remainders(backend: Backend, upper: Array, *, q: int) -> tuple[Array, Array]:
     """I + N, which takes from each nearly dependent column its fit by the others, and I − N.
@@ -64,7 +90,10 @@ def _remainders(backend: Backend, upper: Array, *, q: int) -> tuple[Array, Array
     xp, width, eye = backend.xp, upper.shape[-1], backend.eye(q)
     weak, doubtful = _weak_columns(backend, upper, q=q)
     fits = backend.solve_triangular(xp.where(weak, eye, upper[..., :q, :q]), eye)
-    change = backend.eye(width, q) @ xp.where(doubtful.mT, fits - eye, 0.0) @ backend.eye(q, width)
+    norms = length(backend, upper[..., :q, :q])
+    norms = xp.where(norms > 0, norms, 1.0)
+    null = _exchanged(backend, xp.where(doubtful.mT, fits * norms.mT / norms, 0.0))
+    change = backend.eye(width, q) @ (null * (1 - eye) * norms / norms.mT) @ backend.eye(q, width)
     return backend.eye(width) + change, backend.eye(width) - change
 
 
@@ -76,7 +105,7 @@ def refolded(backend: Backend, fold: Any, rows: Rows, frame: Frame, upper: Array
     no harm to a column that holds only its remainder.
     """
     turn, back = _remainders(backend, upper, q=1 + rows.p)
-    return fold(backend, rows, frame, turn) @ back
+    return backend.qr_factor(fold(backend, rows, frame, turn) @ back)
 
 
 def sharpened(backend: Backend, fold: Any, rows: Rows, frame: Frame, upper: Array) -> Array:

@@ -5,11 +5,11 @@ singular value is at most 1 + ‖v‖₁, about the most that rounding can add a
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from linreg.backends import Array, Backend, Frame, Rows, compiled
 from linreg.backends.trees import tree_map
-from linreg.direct.factor import Factor, assess, input_noise, length, with_condition
+from linreg.direct.factor import Factor, assess, length, with_condition
 from linreg.direct.qr import (
     QR_ROUNDOFF,
     column_norms,
@@ -21,8 +21,10 @@ from linreg.direct.qr import (
 )
 from linreg.problem import ROUNDOFF, TINY, Problem, column_units, with_constant
 
-_EVIDENT = 3e-7
-"""A singular value that stands clear of the rounding in a Gram matrix."""
+_MARGIN = 8
+"""A null vector's errors are typical sizes, not bounds."""
+_SHARPER = 64
+"""How much clearer balanced rows must show the null space, to be worth their unshifted columns."""
 
 
 def numerical_rank(backend: Backend, values: Array, V: Array) -> Array:
@@ -62,30 +64,13 @@ def _without_weights(backend: Backend, block: Rows, frame: Frame) -> Array:
     return backend.design(Rows(block.X, None, present), frame._replace(units=units), xp.float64)
 
 
-def _balanced_gram(backend: Backend, block: Rows, frame: Frame) -> Array:
+def _balanced_triangle(backend: Backend, block: Rows, frame: Frame, turn: Array) -> Array:
     Z = _without_weights(backend, block, frame)
-    Z = Z / row_sizes(backend, Z)
-    return backend.cross(Z, Z)
+    return square_triangle(backend, (Z @ turn) / row_sizes(backend, Z))
 
 
 def _unweighted_triangle(backend: Backend, block: Rows, frame: Frame, turn: Array) -> Array:
     return square_triangle(backend, _without_weights(backend, block, frame) @ turn)
-
-
-def _evident_rank(backend: Backend, problem: Problem, frame: Frame) -> Array:
-    """A lower bound on the rank, from rows that are scaled down to an ordinary size.
-
-    One huge row makes independent columns look parallel, though rounding is relative to each
-    entry and cannot have hidden the other rows. They are not shifted: the origin may be that row.
-    """
-    raw = frame._replace(x_shift=backend.xp.zeros_like(frame.x_shift))
-    products = backend.fold(_balanced_gram, problem.rows._replace(Y=None), raw)
-    norms = backend.xp.sqrt(backend.diagonal(products))
-    noise = input_noise(backend, problem._replace(penalty=None), raw, norms)
-    scale = norms + with_constant(backend, 0.0, 4 * noise / _EVIDENT) + TINY
-    _, values, _ = backend.svd(products / scale / scale.mT)
-    clear = values > products.shape[-1] * _EVIDENT**2
-    return backend.column_sums(backend.double(clear).mT) - frame.constant
 
 
 class _Spectrum(NamedTuple):
@@ -107,6 +92,50 @@ def _decompose(
     matrix = full[..., 1:, 1:] / noise.mT
     _, values, V = backend.svd(matrix)
     return _Spectrum(matrix, noise, values, V, numerical_rank(backend, values, V))
+
+
+def _second_opinion(
+    backend: Backend, problem: Problem, frame: Frame, upper: Array, of_block: Any
+) -> _Spectrum:
+    """The spectrum of rescaled rows, which have the same null space."""
+    bare, rows = problem._replace(penalty=None), problem.rows._replace(Y=None)
+    fold = functools.partial(fold_triangles, of_block=of_block)
+    even = refolded(backend, fold, rows, frame, upper)
+    return _decompose(backend, bare, frame, even, penalised(backend, bare, frame, even))
+
+
+def _balanced(backend: Backend, problem: Problem, frame: Frame, upper: Array) -> _Spectrum:
+    """The spectrum of rows that are scaled down to an ordinary size.
+
+    One huge row makes independent columns look parallel, though rounding is relative to each
+    entry and cannot have hidden the other rows. They are not shifted: the origin may be that row.
+    """
+    shift = with_constant(backend, 0.0, frame.x_shift.mT) * column_units(backend, frame)
+    raw = frame._replace(x_shift=backend.xp.zeros_like(frame.x_shift))
+    unshifted = upper + upper[..., :1] * shift.mT
+    return _second_opinion(backend, problem, raw, unshifted, _balanced_triangle)
+
+
+def _decide_rank(
+    backend: Backend, problem: Problem, frame: Frame, upper: Array, spectrum: _Spectrum
+) -> tuple[Array, _Spectrum]:
+    """The highest rank that any scaling of the rows shows, and the one that shows it best."""
+    xp, witness = backend.xp, spectrum
+    opinions = [(_balanced(backend, problem, frame, upper), _SHARPER)]
+    if problem.rows.weights is not None:  # uneven ones blur the null space
+        unweighted = _second_opinion(backend, problem, frame, upper, _unweighted_triangle)
+        opinions.insert(0, (unweighted, 0))
+    ranks = [problem.entrywise * other.rank for other, _ in opinions]
+    rank = functools.reduce(xp.maximum, ranks, spectrum.rank)
+    last = backend.double(backend.arange(problem.rows.p)) == rank - 1
+
+    def gap(spectrum: _Spectrum) -> Array:
+        return backend.column_sums(xp.where(last, spectrum.values, 0.0).mT)
+
+    for (other, margin), own_rank in zip(opinions, ranks, strict=True):
+        better = (own_rank == rank) & (gap(other) > margin * gap(witness))
+        witness = tree_map(functools.partial(xp.where, better), other, witness)
+    return rank, witness
 
 
 def _largest_misfit(
@@ -224,7 +253,7 @@ def least_norm(
     for _ in range(2):  # the second projection removes the rounding of the first
         root = root - orthonormal @ ((metric * orthonormal).mT @ (metric * root))
     reach = backend.column_maxima(xp.abs(spreads * orthonormal @ inverse.mT))
-    return root, metric * (metric * errors) @ reach.mT
+    return root, _MARGIN * metric * (metric * errors) @ reach.mT
 
 
 def norm_metric(backend: Backend, problem: Problem, frame: Frame) -> Array:
@@ -248,17 +277,8 @@ def factor_svd(backend: Backend, problem: Problem, frame: Frame, upper: Array) -
     """The factor from the triangle of Z, for columns that may be dependent."""
     xp, full = backend.xp, penalised(backend, problem, frame, upper)
     problem = _with_credible_rounding(backend, problem, frame, upper, full)
-    spectrum = witness = _decompose(backend, problem, frame, upper, full)
-    rank = xp.maximum(spectrum.rank, problem.entrywise * _evident_rank(backend, problem, frame))
-    if problem.rows.weights is not None:
-        # The null space does not depend on the weights, and uneven ones would blur it.
-        bare, rows = problem._replace(penalty=None), problem.rows._replace(Y=None)
-        unweighted = functools.partial(fold_triangles, of_block=_unweighted_triangle)
-        even = refolded(backend, unweighted, rows, frame, upper)
-        witness = _decompose(backend, bare, frame, even, penalised(backend, bare, frame, even))
-        rank = xp.maximum(rank, problem.entrywise * witness.rank)
-        agrees = problem.entrywise * witness.rank == rank
-        witness = tree_map(lambda a, b: xp.where(agrees, a, b), witness, spectrum)
+    spectrum = _decompose(backend, problem, frame, upper, full)
+    rank, witness = _decide_rank(backend, problem, frame, upper, spectrum)
 
     kept = leading(backend, rank, problem.rows.p)
     null = NullBasis(*_null_basis(backend, witness, kept), norm_metric(backend, problem, frame))
