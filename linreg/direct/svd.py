@@ -278,7 +278,10 @@ def factor_svd(backend: Backend, problem: Problem, frame: Frame, upper: Array) -
     xp, full = backend.xp, penalised(backend, problem, frame, upper)
     problem = _with_credible_rounding(backend, problem, frame, upper, full)
     spectrum = _decompose(backend, problem, frame, upper, full)
-    rank, witness = _decide_rank(backend, problem, frame, upper, spectrum)
+    rank, witness = backend.revise(
+        spectrum.rank < problem.rows.p, (spectrum.rank, spectrum),
+        functools.partial(_decide_rank, backend), problem, frame, upper, spectrum,
+    )  # fmt: skip
 
     kept = leading(backend, rank, problem.rows.p)
     null = NullBasis(*_null_basis(backend, witness, kept), norm_metric(backend, problem, frame))
